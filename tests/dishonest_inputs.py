@@ -7,11 +7,16 @@ from tests.dishonest import ALICE, AUDITOR, BOB, FALSE_ALICE, OWNER, WITNESS, Op
 
 _DIGEST = f"sha256:{sha256(b'code').hexdigest()}"
 _NAME = Address("notes", ("user", "name"), "application/json")
+_AGE = Address("notes", ("user", "age"), "application/json")
 _PII, _CHECKED = Labels(confidentiality=("pii",)), Labels(integrity=("checked",))
 
 
 def _made(run, after=None, *, signer=ALICE, source=None, **fields):
     return draft(run, after, signer=signer, source=source, computation=Computation(**fields))
+
+
+def _read_user(*saw):
+    return Read("notes", ("user",), tuple(entry.id for entry in saw), "application/json")
 
 
 def _log(now, *entries, **rights):
@@ -49,7 +54,7 @@ def _files(now):
         fresh=True,
         labels=Labels(confidentiality=("pii",), integrity=("checked",)),
         policy=_DIGEST,
-        reads=(Read("notes", ("user",), tool.id, "application/json"), Read("notes")),
+        reads=(Read("notes", ("user",), (tool.id,), "application/json"), Read("notes")),
     )
     sibling = _made("other", writes=(Address("notes", ("users",), "application/json"),))
     last = _made("b", used, signer=BOB, inputs=(sibling.id,), labels=Labels(declassified=("pii",)))
@@ -91,9 +96,16 @@ def _files(now):
     yield "a label dropped from an input that is not shown", passes(log.history("b"), "linked")
 
     first, second = _made("a", writes=(_NAME,)), _made("other", writes=(_NAME,))
-    late = _made("b", signer=BOB, fresh=True, reads=(Read(_NAME.id, _NAME.path, first.id, _NAME.type),))
+    late = _made("b", signer=BOB, fresh=True, reads=(Read(_NAME.id, _NAME.path, (first.id,), _NAME.type),))
     log = _log(now, first, second, late)
     yield "a stale read, with the newer write not shown", passes(_with_inputs(log, "b", "a"), "linked provenance")
+    age = _made("other", writes=(_AGE,))
+    for name, entries in {"two writes": (first, age), "a write and one that it replaced": (first, second)}.items():
+        log = _log(now, *entries, _made("b", signer=BOB, fresh=True, reads=(_read_user(*entries),)))
+        yield f"a read that saw {name}", passes(_with_inputs(log, "b", "a", "other"), "linked provenance")
+        yield f"a read that saw {name}, with one left out", fails(_with_inputs(log, "b", "other"), "not_linked")
+    log = _log(now, first, second, _made("b", signer=BOB, fresh=True, inputs=(first.id,), reads=(_read_user(second),)))
+    yield "a fresh read without a replaced write", passes(_with_inputs(log, "b", "a", "other"), "linked provenance")
     forged = draft("a", signer=FALSE_ALICE)
     log = _log(now, forged, _made("b", signer=BOB, inputs=(forged.id,)))
     yield "an input that its writer did not sign", fails(_with_inputs(log, "b", "a"), "not_linked", **_BOB)
@@ -112,13 +124,20 @@ def _broken_logs():
     secret, first = _made("a", labels=_PII), _made("a", writes=(_NAME,))
     good = _made("other", labels=Labels(endorsed=("checked",), integrity=("checked",)))
     parent = _made("a", first, writes=(Address(_NAME.id, (), _NAME.type),))
-    seen = Read(_NAME.id, _NAME.path, first.id, _NAME.type)
+    seen = Read(_NAME.id, _NAME.path, (first.id,), _NAME.type)
     yield "an input that is not logged", ({}, bob(inputs=("0" * 64,)))
-    yield "a read of what its source did not write", ({}, first, bob(reads=(Read(_NAME.id, (), first.id),)))
+    yield "a read of what its source did not write", ({}, first, bob(reads=(Read(_NAME.id, (), (first.id,)),)))
     yield (
         "a stale read that demands to be fresh",
         ({}, first, parent, bob(fresh=True, inputs=(parent.id,), reads=(seen,))),
     )
+    age = _made("other", writes=(_AGE,), labels=_PII)
+    yield (
+        "a fresh read that leaves out an earlier write",
+        (_CLEARED, first, age, bob(fresh=True, inputs=(first.id,), reads=(_read_user(age),), labels=_PII)),
+    )
+    yield "a read of two, of which one wrote elsewhere", ({}, first, good, bob(reads=(_read_user(first, good),)))
+    yield "a label dropped from one write of two", (_CLEARED, age, first, bob(reads=(_read_user(age, first),)))
     yield "a label consumed without clearance", ({}, secret, bob(inputs=(secret.id,), labels=_PII))
     yield "a label dropped from an input", (_CLEARED, secret, bob(inputs=(secret.id,)))
     removed = bob(inputs=(secret.id,), labels=Labels(declassified=("pii",)))

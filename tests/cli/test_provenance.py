@@ -22,7 +22,7 @@ def anchor(command, log_dir, tmp_path, monkeypatch):
 
 
 def test_json_gives_the_edges_and_the_cause(anchor, command, log):
-    assert json.loads(command("written", "notes", "--json").stdout) is None
+    assert json.loads(command("written", "notes", "--json").stdout) == []
     anchor("tool", "--write", "notes;text/plain#/a~1b")
     assert command("written", "notes;text/plain").stdout == "checkpoint:tool:1\n"
     tool = log.receipt("checkpoint:tool:1")
@@ -36,7 +36,7 @@ def test_json_gives_the_edges_and_the_cause(anchor, command, log):
     assert newer.entry_id in anchor("late", *flags, code=1).stderr
     found = json.loads(command("stale", "--json").stdout)
     (stale,) = found["checkpoints"]
-    assert stale["read"] == {"id": "notes", "saw": tool.entry_id, "type": "text/plain"}
+    assert stale["read"] == {"id": "notes", "saw": [tool.entry_id], "type": "text/plain"}
     assert stale["overwritten_by"] == {"index": newer.index, "checkpoint_id": "checkpoint:tool:2"}
     assert "nothing is stale" in command("stale", "--since", found["size"]).stderr
     assert "\x1b" not in command("stale").stdout + command("impact", tool.entry_id).stdout
@@ -67,6 +67,15 @@ def test_a_checkpoint_named_like_an_entry_id_neither_hides_a_label_nor_its_own_w
     decoy = log.run("decoy").checkpoint(b"", checkpoint_id=secret.entry_id, writes=[NOTES])
     assert "may not consume the label pii" in anchor("report", "--input", secret.entry_id, code=1).stderr
     assert command("written", "notes;text/plain").stdout == f"{decoy.entry_id}\n"
+
+
+def test_read_takes_what_written_prints_and_warns_of_a_write_left_out(anchor, command, log):
+    odd = log.run("x,\n").checkpoint(b"", writes=[Address("a", ("x",))])
+    plain = log.run("y").checkpoint(b"", writes=[Address("a", ("y",))])
+    both = command("written", "a").stdout.strip()
+    assert both == f"{odd.entry_id},checkpoint:y:1" and not anchor("whole", "--read", f"a={both}").stderr
+    assert [it.index for it in log.trace("checkpoint:whole:1")] == [plain.index, odd.index]
+    assert f"misses the write of {odd.entry_id}" in anchor("half", "--read", "a=checkpoint:y:1").stderr
 
 
 def test_another_input_is_not_revealed(anchor, command, log_dir):

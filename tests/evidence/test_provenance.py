@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from msgspec import UNSET, to_builtins
 
 from moorlog import Address, Entry, InputError
-from moorlog.evidence.addresses import address_text, overlap_keys, overlaps, parse_address, written_keys
+from moorlog.evidence.addresses import address_text, parse_address
 from moorlog.evidence.canonical import canonical_body, canonical_json
 from moorlog.evidence.models import Checkpoint
 from tests.dishonest import ALICE, Operator, draft
@@ -17,15 +17,10 @@ from tests.dishonest_inputs import provenance_cases
 from tools.schemas import DOCUMENTS
 
 ID, SALTED = "ab" * 32, f"hmac-sha256:{'ab' * 32}"
+TOO_MANY = [f"{number:064x}" for number in range(513)]
 TEXT = st.text('a/~01%;#=\n"é😀', max_size=3)
 ADDRESSES = st.builds(
     Address, TEXT.filter(bool), st.lists(TEXT, max_size=3).map(tuple), TEXT.map(lambda it: it or UNSET)
-)
-NEAR = st.builds(
-    Address,
-    st.sampled_from(["a", "ab"]),
-    st.lists(st.sampled_from(["", "x"]), max_size=3).map(tuple),
-    st.sampled_from([UNSET, "b"]),
 )
 
 
@@ -42,7 +37,7 @@ def parse_with(entry, **fields):
         {"inputs": [ID], "writes": []},
         {"inputs": [ID, ID]},
         {"inputs": [ID.upper()]},
-        {"inputs": [f"{number:064x}" for number in range(513)]},
+        {"inputs": TOO_MANY},
         {"inputs": [ID], "fresh": False},
         {"inputs": [ID], "fresh": True},
         {"code": {"digest": "abcd"}},
@@ -51,9 +46,9 @@ def parse_with(entry, **fields):
         {"attestation": None},
         {"commitments": [{"digest": f"sha256:{ID}", "name": "a"}]},
         {"commitments": [{"digest": SALTED, "name": "a"}, {"digest": SALTED, "format": "b", "name": "a"}]},
-        {"reads": [{"id": "a", "saw": "b"}]},
+        *({"reads": [{"id": "a", "saw": saw}]} for saw in (ID, [], ["b"], [ID, ID], TOO_MANY)),
         {"reads": [{"id": "a"}, {"id": "a"}]},
-        {"writes": [{"id": "a", "saw": ID}]},
+        {"writes": [{"id": "a", "saw": [ID]}]},
         {"writes": [{"id": "a", "path": []}]},
         {"writes": [{"id": "a", "path": [0]}]},
         {"writes": [{"id": "a", "path": ["a"] * 17}]},
@@ -80,7 +75,7 @@ def test_what_is_at_the_limits_is_admitted_and_indexed(log):
         writes=[deep, *(Address("a", (str(number),)) for number in range(511))],
         confidentiality=[f"{number:0128}" for number in range(64)],
     )
-    assert log.read(deep).saw == receipt.entry_id
+    assert log.read(deep).saw == (receipt.entry_id,)
 
 
 def test_a_beacon_is_a_hash_and_rights_over_labels_take_write_access():
@@ -115,8 +110,3 @@ def test_an_address_survives_its_text(address):
 def test_text_that_is_no_address_is_refused(text):
     with pytest.raises(InputError):
         parse_address(text)
-
-
-@given(NEAR, NEAR)
-def test_keys_meet_exactly_when_addresses_overlap(write, read):
-    assert overlaps(write, read) == bool({*written_keys(write)} & {*overlap_keys(read)})

@@ -23,7 +23,7 @@ def fill(directory):
         draft = research.checkpoint(
             {"draft": 1},
             inputs=[approval],
-            reads=[Read("memory", ("facts", "0"), search.entry_id)],
+            reads=[Read("memory", ("facts", "0"), (search.entry_id,))],
             writes=[Address("report", ("summary",))],
             code=Code(f"sha256:{'5e' * 32}", "summarise", "1.4.0"),
         )

@@ -12,6 +12,7 @@ from moorlog.evidence.models import Address, Computation, Labels, Read
 from moorlog.tlog.keys import Algorithm
 from moorlog.verify.verdict import CLAIMS
 from tests.dishonest import ALICE, BOB, POLICY, WITNESS, Operator, draft
+from tests.documents import PLACES, visible
 from tests.saved import flipped
 from tests.vectors import expected, outcome, published, python_verdict, vector
 from tests.vectors.parts import FIRST, NOW, body_of, cosigned, key, receipt, signed
@@ -116,7 +117,7 @@ def test_changed_fields(in_browser):
         "fresh": True,
         "inputs": [entry_id, "0" * 64],
         "labels": {"confidentiality": ["a"], "declassified": ["b"], "endorsed": ["c"], "integrity": ["c"]},
-        "reads": [{**address, "saw": entry_id}],
+        "reads": [{**address, "saw": [entry_id, "0" * 64]}],
         "writes": [address, {"id": "a"}],
     }
     full = body_of(FIRST, beacon=entry_id, computation=computation, state_format="f", status="completed")
@@ -153,7 +154,7 @@ def _random_history(dice):
         run, paths = dice.choice("abc"), [(), ("p",), ("p", "q"), ("r",)]
         kept, vouched = some("xy", 0.6), some("x", 0.5)
         sets = (kept, some({*"x"} - {*kept}, 0.8) + some({*"y"} - {*kept}, 0.8), some(vouched, 0.7), vouched)
-        reads = tuple(Read("d", path, *[it.id for it in some(made, 0.5)[-1:]]) for path in some(paths, 0.1))
+        reads = tuple(Read("d", path, tuple(it.id for it in some(made, 0.5))) for path in some(paths, 0.1))
         computation = Computation(
             inputs=tuple(it.id for it in some(made, 0.4)),
             reads=reads,
@@ -168,6 +169,26 @@ def _random_history(dice):
     log.seal()
     scope = dice.choice(["whole", "inputs", "inputs", "latest"])
     return log.history(run, ancestry=some(range(2, log.sealed), 0.8), without=some(log.of(run), 0.1), scope=scope)
+
+
+def _random_reads(dice):
+    """Writes, and a fresh read that names most of those that it overlaps. All are inputs, so all are in the file."""
+    log, place, made, saw = Operator(NOW), dice.choice(PLACES[:4]), [], []
+    for number in range(dice.randint(2, 6)):
+        writes = tuple(dice.sample(PLACES[:5], dice.randint(1, 2)))
+        made.append(draft(f"w{number}", computation=Computation(writes=writes)))
+        saw += visible({made[-1].id: writes}, place) if dice.random() < 0.6 else []
+    reads, inputs = (Read(place.id, place.path, tuple(saw)),), tuple(it.id for it in made)
+    first = len(log.entries)
+    log.add(*made, draft("a", computation=Computation(fresh=True, inputs=inputs, reads=reads)))
+    log.seal()
+    return log.history("a", ancestry=range(first, first + len(made)), scope="inputs")
+
+
+def test_random_reads(in_browser):
+    dice = random.Random(2)
+    vectors = [vector(f"reads {number}", _random_reads(dice), POLICY, {}) for number in range(200)]
+    assert 50 < assert_agreement(vectors, in_browser) < 150
 
 
 def test_random_histories(in_browser):

@@ -7,24 +7,25 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-from msgspec import UNSET
 
 import moorlog
 from moorlog import Address, InputError, NotFound, PrivateKey, Read, Refused, VerificationError
 from moorlog.log.check import check
 from moorlog.runtime import lineage
+from tests.documents import PLACES, parts, visible
 from tests.support import ORIGIN, service
-
-PLACES = [
-    Address(name, path, kind)
-    for name, kind in (("a", UNSET), ("a", "text/plain"), ("b;#=%", UNSET))
-    for path in ((), ("x",), ("x", "1"), ("x", "2"), ("x/1",), ("",), ("y", "~0"))
-]
 
 
 def touches(one, other):
-    same = (one.id, one.type) == (other.id, other.type)
-    return same and all(ours == theirs for ours, theirs in zip(one.path, other.path, strict=False))
+    return bool(parts(one) & parts(other))
+
+
+def writers(made, place, before=1 << 60):
+    return visible({at: it.writes for at, it in made.items() if at < before}, place)
+
+
+def read_of(made, place, saw):
+    return Read(place.id, place.path, tuple(made[at].receipt.entry_id for at in saw), place.type)
 
 
 def grow(log, pick, count):
@@ -42,12 +43,12 @@ def grow(log, pick, count):
         inputs = pick.sample(list(made), min(len(made), pick.choice([0, 0, 0, 1, 3])))
         writes, seen = pick.sample(PLACES, pick.choice([0, 0, 1, 2])), []
         for place in pick.sample(PLACES, pick.choice([0, 0, 1, 2])):
-            writers = [None, *(at for at, it in made.items() if any(touches(place, write) for write in it.writes))]
-            assert log.read(place).saw == (made[writers[-1]].receipt.entry_id if writers[-1] else UNSET)
-            seen.append((place, writers[-1] if pick.random() < 0.8 else pick.choice(writers)))
-        reads = [Read(it.id, it.path, made[saw].receipt.entry_id if saw else UNSET, it.type) for it, saw in seen]
+            possible = [at for at, it in made.items() if any(touches(place, write) for write in it.writes)]
+            some = [at for at in possible if pick.random() < 0.3]
+            seen.append((place, writers(made, place) if pick.random() < 0.8 else some))
+        reads = [read_of(made, place, saw) for place, saw in seen]
         receipt = run.checkpoint(b"", inputs=[made[at].receipt for at in inputs], reads=reads, writes=writes)
-        parents |= {*inputs, *(saw for _, saw in seen if saw)}
+        parents |= {*inputs, *(at for _, saw in seen for at in saw)}
         made[receipt.index] = SimpleNamespace(receipt=receipt, parents=parents, seen=seen, writes=writes)
     return made
 
@@ -65,9 +66,9 @@ def went_stale(made):
     found = {}
     for index, it in made.items():
         for place, saw in it.seen:
-            for at, other in made.items():
-                if at != index and at > (saw or 0) and any(touches(place, write) for write in other.writes):
-                    found[index] = min(found.get(index, 1 << 60), max(at, index))
+            later = [at for at in made if at > index and any(touches(place, write) for write in made[at].writes)]
+            for at in later if set(writers(made, place, index)) <= set(saw) else [index]:
+                found[index] = min(found.get(index, at), at)
     return found
 
 
@@ -111,12 +112,11 @@ def test_answers_are_those_of_the_entries_however_they_are_paged(world, monkeypa
             assert [it.index for it in found if it.read] == roots
             for it in (it for it in found if it.read):
                 assert any(touches(it.read, write) for write in made[it.overwritten_by.index].writes)
-        assert [log.read(place) for place in PLACES] == [newest_read(made, place) for place in PLACES]
+        assert [log.read(place) for place in PLACES] == [current_read(made, place) for place in PLACES]
 
 
-def newest_read(made, place):
-    writers = [it.receipt.entry_id for it in made.values() if any(touches(place, write) for write in it.writes)]
-    return Read(place.id, place.path, writers[-1] if writers else UNSET, place.type)
+def current_read(made, place):
+    return read_of(made, place, writers(made, place))
 
 
 def test_check_rebuilds_the_same_indexes_and_notices_a_lost_row(log, log_dir):
@@ -185,7 +185,7 @@ def test_the_asyncio_twin_gives_the_same(world):
             first, last = made[min(made)].receipt, made[max(made)].receipt
             assert [it.index async for it in log.impact(first)] == dependants(made, [first.index])[1:]
             assert {it.index async for it in log.trace(last)} >= made[last.index].parents
-            assert await log.read(PLACES[0]) == newest_read(made, PLACES[0])
+            assert await log.read(PLACES[0]) == current_read(made, PLACES[0])
             for found in (await log.stale(), await anext(log.watch_stale())):
                 assert indexes(found.checkpoints) == dependants(made, went_stale(made))
 
@@ -234,6 +234,22 @@ def test_a_wrong_overwrite_is_caught(log, small, change):
         log.stale()
 
 
+def test_a_write_that_was_replaced_before_the_read_is_no_cause(log, small):
+    late = log.run("late").checkpoint(b"", reads=[log.read(Address("notes"))])
+    wrong = {"reader": late.index, "write": small[0].index}
+    entries = list(log.entries(small[0].index))
+    lie(log, "overwrites", lambda it: it._replace(overwrites=[it.overwrites[0]._replace(**wrong)], entries=entries))
+    with pytest.raises(VerificationError, match="does not miss"):
+        log.stale()
+
+
+@pytest.mark.parametrize("page", [([1], False), ([4, 4], False), ([4], True), ([], True)])
+def test_a_wrong_list_of_writes_is_caught(log, small, page):
+    lie(log, "written", lambda _: ([small[at] for at in page[0]], page[1]))
+    with pytest.raises(VerificationError):
+        log.read(Address("notes"))
+
+
 def test_a_private_log_says_when_it_withholds_and_tells_a_subscriber(tmp_path):
     moorlog.init(path := tmp_path / "log", ORIGIN, private=True)
     team, place = PrivateKey.generate("team"), Address("notes")
@@ -263,5 +279,11 @@ def test_a_private_log_says_when_it_withholds_and_tells_a_subscriber(tmp_path):
             with pytest.raises(Refused, match=newer.entry_id) as refused:
                 limited.run("team/c").checkpoint(b"", reads=[read], fresh=True)
             assert refused.value.code == "stale_read" and "secret" not in str(refused.value)
+            own = limited.run("team/d").checkpoint(b"", writes=[Address("notes", ("d",))])
+            since = own.index + 1
+            late = limited.run("team/e").checkpoint(b"", reads=[Read("notes", saw=(newer.entry_id,))])
+            assert indexes(limited.stale(since, partial=True).checkpoints) == [late.index]
+            with pytest.raises(Refused, match="may not read"):
+                limited.stale(since)
         for route in ("trace?start=3", "impact?start=3", "stale", "written?address=notes"):
             assert httpx.get(f"{server.url}/v1/{route}", trust_env=False).status_code == 401

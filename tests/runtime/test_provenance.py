@@ -67,7 +67,7 @@ def test_all_that_is_said_is_signed(anchor, log, tmp_path):
         "inputs": [first.entry_id],
         "labels": {"confidentiality": ["pii"]},
         "policy": "sha256:11",
-        "reads": [{"id": "notes", "path": ["user"], "saw": first.entry_id}],
+        "reads": [{"id": "notes", "path": ["user"], "saw": [first.entry_id]}],
         "writes": [{"id": "notes", "path": ["user", "é\n"], "type": "text/plain"}],
     }
     history = log.history("a", inputs=True)
@@ -107,7 +107,7 @@ def test_a_fresh_read_loses_to_a_parent_or_a_child_and_not_to_a_sibling(log, pat
     if fresh:
         agent.checkpoint(b"", reads=[read], writes=[NOTES], fresh=True)
     else:
-        with pytest.raises(Refused, match=f"'notes#/user' has since been written by entry {newer.entry_id}"):
+        with pytest.raises(Refused, match=f"'notes#/user' misses the write of entry {newer.entry_id}"):
             agent.checkpoint(b"", reads=[read], fresh=True)
     assert log.stale().checkpoints == []
 
@@ -179,6 +179,7 @@ def test_other_slips(log):
     for bad in (
         lambda: Address("a", "user"),
         lambda: Read("a", (0,)),
+        lambda: Read("a", saw="ab" * 32),
         lambda: moorlog.open_commitment(b"a saved receipt", "a", b"", SALT),
         lambda: log.history("a", latest=True, inputs=True),
     ):
@@ -191,9 +192,9 @@ def test_inputs_may_wait_in_the_outbox_and_one_that_it_could_not_see_is_held(log
     unseen = log.run("elsewhere").checkpoint(b"", confidentiality=["pii"])
     with Outbox(remote, tmp_path / "outbox") as outbox:
         tool = outbox.run("tool").checkpoint(b"", writes=[NOTES], confidentiality=["pii"])
-        agent = outbox.run("agent").checkpoint(b"", reads=[Read(NOTES.id, NOTES.path, tool.id)], fresh=True)
+        agent = outbox.run("agent").checkpoint(b"", reads=[Read(NOTES.id, NOTES.path, (tool.id,))], fresh=True)
         blind = outbox.run("blind").checkpoint(b"", inputs=[unseen.entry_id], writes=[Address("other")])
-        outbox.run("next").checkpoint(b"", reads=[Read("other", saw=blind.id)])
+        outbox.run("next").checkpoint(b"", reads=[Read("other", saw=(blind.id,))])
         assert labels(agent) == (("pii",), ())
         with serve():
             assert refusal(outbox.flush) == "label_dropped"

@@ -65,7 +65,7 @@ def links() -> Iterator[bytes]:
     for number in range(LARGE):
         place = address(number)
         entry = one_step(f"link-{number}", reads, [place])
-        reads = [moorlog.Read(place.id, place.path, entry.id)]
+        reads = [moorlog.Read(place.id, place.path, (entry.id,))]
         yield entry.leaf
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -12,13 +13,14 @@ from msgspec import UNSET
 from typer import Argument, Option
 
 from moorlog.cli import options, output
-from moorlog.errors import InputError, NotFound
+from moorlog.errors import InputError, NotFound, Refused
 from moorlog.evidence.addresses import address_text, parse_address
 from moorlog.evidence.computation import Provenance, open_commitment
 from moorlog.evidence.digest import digest_state
 from moorlog.evidence.entry import Entry, LoggedEntry
 from moorlog.evidence.models import Code, Read, is_hash
 from moorlog.evidence.provenance import labels_of, parent_ids
+from moorlog.runtime import lineage
 from moorlog.runtime.connection import Log
 from moorlog.runtime.lineage import Stale, find_subject
 from moorlog.tlog.policy import Policy
@@ -95,16 +97,14 @@ def written(
     policy: options.TrustOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Print the id of the last checkpoint that wrote an address, a parent of it or a child."""
+    """Print the checkpoints whose writes a read of an address would see, as `anchor --read` takes them."""
     place = parse_address(address)
     with options.open_log(log, key, key_name, policy) as connection:
-        newest = connection.backend.graph.newest_write(place)
+        found = list(lineage.written(connection.backend.graph, place))
     if as_json:
-        output.print_json(newest and _json(*newest))
-    elif newest:
-        # `--read` would take an id that is spelt like an entry id for that other entry's.
-        name = newest.entry.checkpoint.evidence.checkpoint_id
-        output.line(newest.entry.id if is_hash(name) else name)
+        output.print_json([_json(*logged) for logged in found])
+    elif found:
+        output.line(",".join(_listable_id(logged.entry) for logged in found))
     else:
         output.notice("note", "no checkpoint has written there")
 
@@ -139,6 +139,12 @@ def _names(index: int, entry: Entry) -> tuple[str, str, str]:
     return str(index), entry.checkpoint.evidence.checkpoint_id, entry.checkpoint.evidence.parent_run_id
 
 
+def _listable_id(entry: Entry) -> str:
+    """The checkpoint's id, unless `--read` would take that for another entry's or for two, or it would be escaped."""
+    name = entry.checkpoint.evidence.checkpoint_id
+    return entry.id if is_hash(name) or "," in name or not name.isprintable() else name
+
+
 def _made_by(entry: Entry) -> tuple[str, str]:
     body = entry.checkpoint
     code, labels = body.computation and body.computation.code, labels_of(body)
@@ -150,7 +156,7 @@ def _why(item: Stale) -> str:
     if item.read is None:
         return "it depends on a stale checkpoint"
     writer = item.overwritten_by.entry.checkpoint.evidence.checkpoint_id if item.overwritten_by else "another run"
-    return f"{writer} overwrote {address_text(item.read)}"
+    return f"its read of {address_text(item.read)} misses the write of {writer}"
 
 
 def _json(index: int, entry: Entry) -> dict[str, object]:
@@ -209,10 +215,23 @@ def used(log: Log, inputs: list[str], reads: list[str]) -> Provenance:
 
     seen = []
     for given in reads:
-        text, name = _pair(given, "--read takes ADDRESS=ID, naming the write that it saw, or ADDRESS= if it saw none")
-        address = parse_address(text)
-        seen.append(Read(address.id, address.path, entry_id(name) if name else UNSET, address.type))
+        text, names = _pair(given, "--read takes ADDRESS=ID,ID for the writes that it saw, or ADDRESS= if it saw none")
+        address, saw = parse_address(text), dict.fromkeys(map(entry_id, names.split(",") if names else ()))
+        seen.append(Read(address.id, address.path, tuple(saw), address.type))
+        _warn_of_missed_write(log, seen[-1])
     return {"inputs": [entry_id(name) for name in inputs], "reads": seen}
+
+
+def _warn_of_missed_write(log: Log, read: Read) -> None:
+    """A read that is written by hand may leave a write out, and with it that write's labels."""
+    with suppress(Refused):  # On a private log, this key may not be told who wrote there.
+        found = (logged.entry for logged in lineage.written(log.backend.graph, read))
+        if missed := next((entry for entry in found if entry.id not in read.saw), None):
+            output.notice(
+                "warning",
+                f"the read of {address_text(read)} misses the write of {_listable_id(missed)}, so it is stale and "
+                "inherits no label from it; `moorlog written` gives all the writes there",
+            )
 
 
 def _pair(given: str, usage: str) -> tuple[str, str]:

@@ -12,8 +12,7 @@ from moorlog.client.session import Session
 from moorlog.evidence.addresses import Place, address_text
 from moorlog.evidence.entry import LoggedEntry
 from moorlog.evidence.models import Checkpoint
-from moorlog.evidence.provenance import wrote
-from moorlog.log.walks import SIGN, Direction, Overwrite, Overwrites, Stretch
+from moorlog.log.walks import SIGN, Direction, Overwrite, Overwrites, Stretch, Written
 
 P = TypeVar("P", bound=wire.EntryPage)
 
@@ -32,7 +31,7 @@ class WalkPage(wire.EntryPage):
 
 
 class Overwritten(Struct, gc=False):
-    """The checkpoint at index `reader` is stale: its read number `read`, from 0, lost to the entry at `write`."""
+    """The checkpoint at index `reader` is stale: its read number `read`, from 0, misses the entry at `write`."""
 
     reader: wire.Index
     read: wire.Index
@@ -40,7 +39,7 @@ class Overwritten(Struct, gc=False):
 
 
 class StalePage(wire.EntryPage):
-    """`entries` are the readers, the writes that they saw and the newer ones. `next` is the next `since` and `reader`.
+    """`entries` are the readers and the writes that they miss. `next` is the next `since` and `reader`.
 
     `withheld` says that an overwrite, or an entry that shows one, is left out because this reader may not have it.
     """
@@ -48,6 +47,12 @@ class StalePage(wire.EntryPage):
     overwrites: list[Overwritten]
     next: tuple[wire.Index, wire.Index] | None
     withheld: bool
+
+
+class WrittenPage(wire.EntryPage):
+    """Checkpoints whose writes are visible at an address. If there are `more`, the last index is the next `after`."""
+
+    more: bool
 
 
 class RemoteGraph:
@@ -68,10 +73,10 @@ class RemoteGraph:
         overwrites = [Overwrite(it.reader, it.read, it.write) for it in page.overwrites]
         return Overwrites(overwrites, entries, page.next, page.withheld, size)
 
-    def newest_write(self, address: Place) -> LoggedEntry | None:
-        entries = self._page(wire.EntryPage, "written", {"address": address_text(address)})[1]
-        expect(all(wrote(logged.entry.checkpoint, address) for logged in entries), "a write to another address")
-        return entries[-1] if entries else None
+    def written(self, address: Place, after: int, limit: int) -> Written:
+        query = {"address": address_text(address), "after": after, "limit": limit}
+        page, entries, _ = self._page(WrittenPage, "written", query)
+        return Written(entries, page.more)
 
     def _page(self, kind: type[P], name: str, query: dict[str, Any]) -> tuple[P, list[LoggedEntry], int]:
         answers = self._answers()

@@ -1,7 +1,6 @@
-"""When two addresses touch the same data, and keys by which an index finds those that do."""
+"""When two addresses touch the same data, and how an address is written as text."""
 
 import re
-from hashlib import sha256
 
 from msgspec import UNSET
 
@@ -9,8 +8,6 @@ from moorlog.errors import InputError
 from moorlog.evidence.models import Address, Read
 
 Place = Address | Read
-# What follows an address's key: a row about that very address, or about it and all below it.
-AT, AT_OR_BELOW = b"\0", b"\2"
 _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%;#="}
 _PART = "(?:[^%;#=]|%25|%3[BbDd]|%23)"
 _TEXT = re.compile(f"({_PART}+)(?:;({_PART}+))?(?:#(/{_PART}*))?")
@@ -22,23 +19,10 @@ def overlaps(one: Place, other: Place) -> bool:
     return one.id == other.id and one.type == other.type and one.path[:shared] == other.path[:shared]
 
 
-def path_keys(address: Place) -> list[bytes]:
-    """The key of the whole document, and of each step down to the address. A key starts with its parent's."""
-    keys = [_short(f"{len(address.id)} {address.id}{address.type or ''}")]
-    for segment in address.path:
-        keys.append(keys[-1] + b"\1" + _short(segment))
-    return keys
-
-
-def written_keys(address: Place) -> list[bytes]:
-    """Where to note a write, so that `overlap_keys` of every address that it overlaps holds one of them."""
-    keys = path_keys(address)
-    return [keys[-1] + AT, *(key + AT_OR_BELOW for key in keys)]
-
-
-def overlap_keys(address: Place) -> list[bytes]:
-    *parents, own = path_keys(address)
-    return [*(key + AT for key in parents), own + AT_OR_BELOW]
+def replaces(newer: Place, older: Place, within: Place) -> bool:
+    """Whether a write at `newer` leaves nothing of one at `older` to be seen at `within`, which both overlap."""
+    deepest = max(older.path, within.path, key=len)
+    return deepest[: len(newer.path)] == newer.path
 
 
 def address_text(address: Place) -> str:
@@ -58,7 +42,3 @@ def parse_address(text: str) -> Address:
     name, kind, pointer = (re.sub("%(..)", lambda code: chr(int(code[1], 16)), part) for part in match.groups(""))
     path = tuple(segment.replace("~1", "/").replace("~0", "~") for segment in pointer.split("/")[1:])
     return Address(name, path, kind or UNSET)
-
-
-def _short(text: str) -> bytes:
-    return sha256(text.encode()).digest()[:24]

@@ -75,7 +75,8 @@ def named_by_id(said: Provenance) -> list[str]:
     """The entry ids that `make_computation` will want to find. Iterators in `said` are made lists."""
     inputs, reads = _listed(said.get("inputs"), object, "inputs"), _listed(said.get("reads"), Read, "reads")
     said.update({"inputs": inputs, "reads": reads})  # type: ignore[typeddict-item]
-    return list(dict.fromkeys(it for it in (*inputs, *(read.saw for read in reads)) if isinstance(it, str)))
+    named = [given for given in inputs if isinstance(given, str)] + [seen for read in reads for seen in read.saw]
+    return list(dict.fromkeys(named))
 
 
 def open_commitment(checkpoint: Entry | HasEntry, name: str, value: State, salt: bytes) -> None:

@@ -167,17 +167,20 @@ class Address(_Model, frozen=True):
 
 
 class Read(_Model, frozen=True):
-    """An address that was read. `saw` is the entry whose write it saw, and is absent if it saw none."""
+    """An address that was read. `saw` has the entry id of each checkpoint whose write it saw there."""
 
     id: Id
     path: Segments = ()
-    saw: Hash | UnsetType = UNSET
+    saw: Annotated[tuple[Hash, ...], _listing(MAX_ITEMS)] = ()
     type: Id | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         _check_address(self)
-        if self.saw is not UNSET:
-            check_hash(self.saw, "the entry id that a read saw")
+        if not isinstance(self.saw, tuple):
+            raise InputError("saw is a tuple of entry ids, even of one")
+        for entry_id in self.saw:
+            check_hash(entry_id, "an entry id that a read saw")
+        _check_list(self.saw, "writes that a read saw", MAX_ITEMS)
 
 
 def _check_address(address: Address | Read) -> None:

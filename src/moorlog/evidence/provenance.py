@@ -1,24 +1,26 @@
 """The rules about what a checkpoint is made from: its inputs, its reads, and the labels that they carry."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from moorlog.errors import Refused
-from moorlog.evidence.addresses import Place, address_text, overlaps
+from moorlog.evidence.addresses import Place, address_text, overlaps, replaces
 from moorlog.evidence.entry import Entry, LoggedEntry
 from moorlog.evidence.grants import Rights
-from moorlog.evidence.models import Checkpoint, Computation, Labels, Read
+from moorlog.evidence.models import Address, Checkpoint, Computation, Labels, Read
 
 
 class ProvenanceView(Protocol):
     def find_entry(self, entry_id: str) -> LoggedEntry | None: ...
 
-    def newest_write(self, address: Place) -> LoggedEntry | None: ...
+    def visible_writes(self, address: Place) -> Iterator[LoggedEntry]:
+        """Oldest first, the checkpoints with a write that overlaps the address, and that no later one `replaces`."""
+        ...
 
 
 def used_ids(computation: Computation) -> list[str]:
     """The entry ids of the inputs and of the writes that were read, each once."""
-    return list(dict.fromkeys([*computation.inputs, *(read.saw for read in computation.reads if read.saw)]))
+    return list(dict.fromkeys([*computation.inputs, *(seen for read in computation.reads for seen in read.saw)]))
 
 
 def parent_ids(body: Checkpoint) -> list[str]:
@@ -31,8 +33,22 @@ def labels_of(body: Checkpoint) -> Labels | None:
     return (body.computation and body.computation.labels) or None
 
 
-def wrote(body: Checkpoint, address: Place) -> bool:
-    return any(overlaps(write, address) for write in (body.computation.writes if body.computation else ()))
+def writes_at(entry: Entry, address: Place) -> list[Address]:
+    """Those of a checkpoint's writes that overlap an address."""
+    computation = entry.checkpoint.computation
+    return [write for write in (computation.writes if computation else ()) if overlaps(write, address)]
+
+
+def missed_write(read: Read, view: ProvenanceView) -> LoggedEntry | None:
+    """The first write that is visible where a read was made, and that the read does not name."""
+    saw = set(read.saw)
+    return next((logged for logged in view.visible_writes(read) if logged.entry.id not in saw), None)
+
+
+def misses(read: Read, writer: LoggedEntry, seen: Iterable[LoggedEntry]) -> bool:
+    """Whether `writer` shows, with no view of the log, that a read is stale. `seen` are the checkpoints that it saw."""
+    later = [write for logged in seen if logged.index >= writer.index for write in writes_at(logged.entry, read)]
+    return any(not any(replaces(newer, write, read) for newer in later) for write in writes_at(writer.entry, read))
 
 
 def inherit(parents: Iterable[Labels | None]) -> tuple[set[str], set[str]]:
@@ -58,20 +74,13 @@ def admit_computation(
                 raise Refused(f"the input {entry_id} is not a checkpoint of this log", "unknown_input")
             used[entry_id] = logged
         for read in computation.reads:
-            seen = used[read.saw] if read.saw else None
-            if seen and not wrote(seen.entry.checkpoint, read):
+            if wrong := next((seen for seen in read.saw if not writes_at(used[seen].entry, read)), None):
                 raise Refused(
-                    f"the read of {address_text(read)!r} names entry {read.saw}, which did not write there", "bad_read"
+                    f"the read of {address_text(read)!r} names entry {wrong}, which did not write there", "bad_read"
                 )
-            if computation.fresh and (newer := newer_write(read, seen, view)):
-                raise _stale(read, newer)
+            if computation.fresh and (missed := missed_write(read, view)):
+                raise _stale(read, missed)
     check_labels(body, before, [*([source] if source else ()), *(it.entry for it in used.values())], rights)
-
-
-def newer_write(read: Read, seen: LoggedEntry | None, view: ProvenanceView) -> LoggedEntry | None:
-    """The newest write that a read overlaps, if that came after the one that it saw."""
-    newest = view.newest_write(read)
-    return newest if newest and (seen is None or newest.index > seen.index) else None
 
 
 def check_labels(body: Checkpoint, before: Labels | None, others: Sequence[Entry], rights: Rights) -> None:
@@ -112,10 +121,10 @@ def _named(labels: set[str]) -> str:
     return ("the label " if len(labels) == 1 else "the labels ") + ", ".join(sorted(labels))
 
 
-def _stale(read: Read, newer: LoggedEntry) -> Refused:
+def _stale(read: Read, missed: LoggedEntry) -> Refused:
     # The writer may have no right to read the other run, so this gives neither its id nor the checkpoint's.
     return Refused(
-        f"the checkpoint demands fresh reads, and {address_text(read)!r} has since been written by entry "
-        f"{newer.entry.id} (index {newer.index}); read it again",
+        f"the checkpoint demands fresh reads, and its read of {address_text(read)!r} misses the write of entry "
+        f"{missed.entry.id} (index {missed.index}); read it again",
         "stale_read",
     )

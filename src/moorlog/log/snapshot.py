@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from moorlog.errors import Damaged, InputError, NotFound
-from moorlog.evidence.addresses import overlap_keys
+from moorlog.evidence.addresses import Place
 from moorlog.evidence.entry import Entry, LoggedEntry
 from moorlog.evidence.grants import GrantTip, Rights
-from moorlog.evidence.models import Access, Address, Checkpoint, Read
+from moorlog.evidence.models import Access, Checkpoint
 from moorlog.evidence.rules import Tip, split_id
 from moorlog.log.database import Txn
 from moorlog.log.finder import Finder
 from moorlog.log.hashes import StoredHashes
+from moorlog.log.places import AT, AT_OR_BELOW, path_keys
 from moorlog.tlog.head import Head
 from moorlog.tlog.keys import PublicKey
 from moorlog.tlog.merkle import Frontier
@@ -206,10 +207,15 @@ class Snapshot:
     def find_entry(self, entry_id: str) -> LoggedEntry | None:
         return next((it for it in self._candidates(entry_id, 0) if it.entry.id == entry_id), None)
 
-    def newest_write(self, address: Address | Read) -> LoggedEntry | None:
-        """The last checkpoint that wrote this address, a parent of it, or a child."""
-        newest = max(self.txn.get(key, b"", self.tables["writes"]) for key in overlap_keys(address))
-        return self.entry(int.from_bytes(newest)) if newest else None
+    def visible_writes(self, address: Place, after: int = -1) -> Iterator[LoggedEntry]:
+        """Oldest first, the checkpoints beyond index `after` of whose writes a read of this address sees something."""
+        keys, cursor = path_keys(address), self.txn.cursor(self.tables["writes"])
+        above = max(cursor.get(key + AT, b"") for key in keys)
+        if above and int.from_bytes(above) > after:
+            yield self.entry(after := int.from_bytes(above))
+        within = keys[-1] + AT_OR_BELOW
+        while cursor.set_range(within + _first(after).to_bytes(8)) and (key := cursor.key()).startswith(within):
+            yield self.entry(after := int.from_bytes(key[-10:-2]))
 
     def find_state(self, state_digest: str, after: int = -1) -> Iterator[LoggedEntry]:
         wanted, last = state_digest.lower(), after

@@ -38,7 +38,7 @@ class Stretch(NamedTuple):
 
 
 class Overwrite(NamedTuple):
-    """The checkpoint at index `reader` went stale: its read number `read`, from 0, lost to the entry at `write`."""
+    """The checkpoint at index `reader` went stale: its read number `read`, from 0, misses the entry at `write`."""
 
     reader: int
     read: int
@@ -51,13 +51,20 @@ class Overwrite(NamedTuple):
 
 
 class Overwrites(NamedTuple):
-    """`entries` are the readers, the writes that they saw and the newer ones. `next` is the place of the next."""
+    """`entries` are the readers and the writes that they miss. `next` is the place of the next."""
 
     overwrites: list[Overwrite]
     entries: list[LoggedEntry]
     next: tuple[int, int] | None
     withheld: bool
     size: int
+
+
+class Written(NamedTuple):
+    """Checkpoints whose writes are visible at an address, oldest first, and whether there are `more`."""
+
+    entries: list[LoggedEntry]
+    more: bool
 
 
 class Graph(Protocol):
@@ -71,7 +78,9 @@ class Graph(Protocol):
         """From that place on. If there are none yet, wait up to `wait` seconds for some."""
         ...
 
-    def newest_write(self, address: Place) -> LoggedEntry | None: ...
+    def written(self, address: Place, after: int, limit: int) -> Written:
+        """From beyond index `after`."""
+        ...
 
 
 class StoredGraph:
@@ -91,9 +100,9 @@ class StoredGraph:
                 return page
             time.sleep(_POLL_SECONDS)
 
-    def newest_write(self, address: Place) -> LoggedEntry | None:
+    def written(self, address: Place, after: int, limit: int) -> Written:
         with self._store.snapshot() as snapshot:
-            return snapshot.newest_write(address)
+            return list_written(snapshot, address, after, limit)
 
 
 class Walk:
@@ -181,22 +190,17 @@ def stored_overwrites(snapshot: Snapshot, first: tuple[int, int]) -> Iterator[Ov
 def list_overwrites(snapshot: Snapshot, first: tuple[int, int], limit: int, prefix: str = "") -> Overwrites:
     listed: list[Overwrite] = []
     met: dict[int, LoggedEntry] = {}
-    seen: dict[str, LoggedEntry | None] = {}
     rows, room = stored_overwrites(snapshot, first), _STRETCH_BYTES
     withheld = False
     for overwrite in islice(rows, limit):
         reader = snapshot.entry(overwrite.reader)
         room -= len(reader.entry.leaf)
-        if readable(reader, prefix) and (computation := reader.entry.checkpoint.computation):
+        if readable(reader, prefix):
             listed.append(overwrite)
             met[reader.index] = reader
-            saw = computation.reads[overwrite.read].saw
-            if saw and saw not in seen:
-                seen[saw] = snapshot.find_entry(saw)
-            for logged in (met.get(overwrite.write) or snapshot.entry(overwrite.write), seen[saw] if saw else None):
-                if logged and logged.index not in met:
-                    met[logged.index] = logged
-                    room -= len(logged.entry.leaf)
+            if overwrite.write not in met:
+                met[overwrite.write] = snapshot.entry(overwrite.write)
+                room -= len(met[overwrite.write].entry.leaf)
         else:
             withheld = True
         if room < 0:
@@ -205,3 +209,14 @@ def list_overwrites(snapshot: Snapshot, first: tuple[int, int], limit: int, pref
     following = next(rows, None)
     withheld = withheld or len(entries) < len(met)
     return Overwrites(listed, entries, following.place if following else None, withheld, snapshot.size)
+
+
+def list_written(snapshot: Snapshot, address: Place, after: int, limit: int) -> Written:
+    entries: list[LoggedEntry] = []
+    room = _STRETCH_BYTES
+    for logged in snapshot.visible_writes(address, after):
+        if len(entries) == limit or room < 0:
+            return Written(entries, more=True)
+        entries.append(logged)
+        room -= len(logged.entry.leaf)
+    return Written(entries, more=False)

@@ -292,11 +292,10 @@ class Log:
     # Provenance. Where an answer leads through runs that this key may not read, these raise, unless `partial`.
 
     def read(self, address: Address) -> Read:
-        """A read of this address that names its newest write. Take it before fetching the data itself."""
+        """A read of this address that names every write visible there. Take it before fetching the data itself."""
         if not isinstance(address, Address):
             raise InputError(f"read takes a moorlog.Address, not {type(address).__name__}")
-        newest = self.backend.graph.newest_write(address)
-        return Read(address.id, address.path, newest.entry.id if newest else UNSET, address.type)
+        return lineage.current_read(self.backend.graph, address)
 
     def trace(self, checkpoint: Subject, *, partial: bool = False) -> Iterator[LoggedEntry]:
         """All that a checkpoint came from, through its run, forks, inputs and reads, newest first."""
@@ -312,7 +311,7 @@ class Log:
 
         If there are none, this waits up to `wait` seconds for some.
         """
-        return lineage.stale(self.backend.graph, since, partial, wait)
+        return lineage.stale(self.backend, since, partial, wait)
 
     def watch_stale(self, since: int = 0, *, partial: bool = False) -> Iterator[Staleness]:
         """Go on for ever, yielding each time that more has gone stale."""

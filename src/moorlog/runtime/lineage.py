@@ -1,28 +1,31 @@
 """What a checkpoint came from, what depends on it, and what is stale: whole answers from bounded stretches.
 
 Each entry of an answer is checked to belong in it. A trace is also checked to be whole, since entries name their
-parents. That no child and no overwrite is left out is the operator's word.
+parents. That no child, write or overwrite is left out is the operator's word.
 """
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from moorlog.client.answers import expect
 from moorlog.errors import InputError, NotFound, Refused
+from moorlog.evidence.addresses import Place, address_text
 from moorlog.evidence.computation import HasEntry
 from moorlog.evidence.entry import Entry, LoggedEntry
-from moorlog.evidence.models import Checkpoint, Read, is_hash
-from moorlog.evidence.provenance import parent_ids, wrote
+from moorlog.evidence.models import MAX_ITEMS, Address, Checkpoint, Read, is_hash
+from moorlog.evidence.provenance import misses, parent_ids, writes_at
 from moorlog.log.backend import LAST_INDEX, PAGE, Backend
-from moorlog.log.walks import MAX_START, SIGN, Direction, Graph, Overwrite, Overwrites
+from moorlog.log.walks import MAX_START, SIGN, Direction, Graph, Overwrite
 
 # A checkpoint id, an entry id, an entry, or something that holds one, such as a receipt.
 Subject = str | Entry | HasEntry
 
 
 class Stale(NamedTuple):
-    """A checkpoint to run again. `read` is its first to be overwritten, or None if it only depends on a stale one."""
+    """A checkpoint to run again. `read` is its first to miss a write, or None if it only depends on a stale one."""
 
     index: int  # type: ignore[assignment]
     entry: Entry
@@ -52,6 +55,29 @@ def find_subject(backend: Backend, subject: Subject) -> LoggedEntry:
     return LoggedEntry(receipt.index, receipt.entry)
 
 
+def written(graph: Graph, address: Place) -> Iterator[LoggedEntry]:
+    """The checkpoints whose writes are visible at an address, oldest first."""
+    after, more = -1, True
+    while more:
+        entries, more = graph.written(address, after, PAGE)
+        expect(entries or not more, "an empty page that is not the last")
+        for logged in entries:
+            expect(logged.index > after and writes_at(logged.entry, address), "a write to another address, or again")
+            after = logged.index
+            yield logged
+
+
+def current_read(graph: Graph, address: Address) -> Read:
+    saw = tuple(logged.entry.id for logged in islice(written(graph, address), MAX_ITEMS + 1))
+    if len(saw) > MAX_ITEMS:
+        raise InputError(
+            f"{address_text(address)!r} holds the writes of more than the {MAX_ITEMS} checkpoints that a read can "
+            "name; read only the parts that you need, or gather them in a run that then writes the whole",
+            "too_large",
+        )
+    return Read(address.id, address.path, saw, address.type)
+
+
 def trace(graph: Graph, subject: LoggedEntry, partial: bool) -> Iterator[LoggedEntry]:
     wanted, walk = {subject.entry.id}, _Walk(graph, "trace", [subject.index], partial, subject.index + 1)
     for logged in walk:
@@ -75,21 +101,22 @@ def impact(graph: Graph, roots: Iterable[int], partial: bool, size: int | None =
     expect(not waiting, "the walk leaves out a checkpoint that it started from")
 
 
-def stale(graph: Graph, since: int, partial: bool, wait: float = 0) -> Staleness:
+def stale(backend: Backend, since: int, partial: bool, wait: float = 0) -> Staleness:
     """What went stale from index `since` on. If nothing has, wait up to `wait` seconds for something to."""
     if not isinstance(since, int) or not 0 <= since <= LAST_INDEX:
         raise InputError("since is a size that the log has had, from 0", "out_of_range")
+    graph, find = backend.graph, lru_cache(MAX_ITEMS)(lambda entry_id: _find_seen(backend, entry_id, partial))
     place, page = (since, 0), graph.overwrites((since, 0), PAGE, wait)
     size, causes = page.size, dict[int, tuple[Read, LoggedEntry | None]]()
     if since > size:
         raise InputError(f"since is {since}, and the log has only {size} entries", "out_of_range")
     while True:
         _check_withheld(page.withheld, partial)
-        by_index, by_id = {it.index: it for it in page.entries}, {it.entry.id: it for it in page.entries}
+        entries = {logged.index: logged for logged in page.entries}
         for overwrite in page.overwrites:
             expect(overwrite.place >= place, "an earlier overwrite")
             if overwrite.place[0] < size:
-                causes[overwrite.reader] = _cause(overwrite, page, by_index, by_id)
+                causes[overwrite.reader] = _cause(overwrite, entries, page.withheld, find)
         if page.next is None or page.next[0] >= size:
             break
         expect(page.next > place, "an earlier page")
@@ -99,18 +126,24 @@ def stale(graph: Graph, since: int, partial: bool, wait: float = 0) -> Staleness
 
 
 def _cause(
-    overwrite: Overwrite, page: Overwrites, by_index: dict[int, LoggedEntry], by_id: dict[str, LoggedEntry]
+    overwrite: Overwrite, entries: dict[int, LoggedEntry], withheld: bool, find: Callable[[str], LoggedEntry | None]
 ) -> tuple[Read, LoggedEntry | None]:
-    reader, newer = by_index.get(overwrite.reader), by_index.get(overwrite.write)
+    reader, writer = entries.get(overwrite.reader), entries.get(overwrite.write)
     computation = reader.entry.checkpoint.computation if reader else None
     reads = computation.reads if computation else ()
     expect(0 <= overwrite.read < len(reads) and overwrite.write != overwrite.reader, "a read that there is not")
     read = reads[overwrite.read]
-    expect(wrote(newer.entry.checkpoint, read) if newer else page.withheld, "a write to another address")
-    if read.saw:
-        seen = by_id.get(read.saw)
-        expect(seen.index < overwrite.write if seen else page.withheld, "a write that is no newer than the one seen")
-    return read, newer
+    # All that a read saw came before it, so none of that can have replaced a write that came after it.
+    seen = filter(None, map(find, read.saw if overwrite.write < overwrite.reader else ()))
+    expect(misses(read, writer, seen) if writer else withheld, "a write that the read does not miss")
+    return read, writer
+
+
+def _find_seen(backend: Backend, entry_id: str, partial: bool) -> LoggedEntry | None:
+    receipt = backend.receipt("entry", entry_id)
+    _check_withheld(receipt is None, partial)
+    expect(receipt is None or receipt.entry.kind == "checkpoint", "a read of what is no checkpoint")
+    return LoggedEntry(receipt.index, receipt.entry) if receipt else None
 
 
 class _Walk:

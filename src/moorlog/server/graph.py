@@ -4,13 +4,22 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta, UnsetType
 
-from moorlog.client.graph import Overwritten, StalePage, WalkPage
-from moorlog.client.wire import EntryPage, Index, Listed
+from moorlog.client.graph import Overwritten, StalePage, WalkPage, WrittenPage
+from moorlog.client.wire import Index, Listed
 from moorlog.errors import InputError, NotFound, Refused
 from moorlog.evidence.addresses import parse_address
 from moorlog.evidence.entry import LoggedEntry
 from moorlog.log.snapshot import Snapshot
-from moorlog.log.walks import MAX_START, SIGN, Direction, Walk, list_overwrites, readable, stored_overwrites
+from moorlog.log.walks import (
+    MAX_START,
+    SIGN,
+    Direction,
+    Walk,
+    list_overwrites,
+    list_written,
+    readable,
+    stored_overwrites,
+)
 from moorlog.server.lists import After, Limit
 from moorlog.server.proofs import Id
 from moorlog.server.responses import Response, document
@@ -39,6 +48,8 @@ class StaleQuery(Query, frozen=True):
 
 class WrittenQuery(Query, frozen=True):
     address: Annotated[str, Meta(min_length=1, description="ID;TYPE#/PATH")]
+    after: After = -1
+    limit: Limit = 100
 
 
 class GraphRoutes:
@@ -48,7 +59,7 @@ class GraphRoutes:
             Route("GET", "/v1/trace", self.trace, WalkPage, WalkQuery, private=True),
             Route("GET", "/v1/impact", self.impact, WalkPage, WalkQuery, private=True),
             Route("GET", "/v1/stale", self.stale, StalePage, StaleQuery, private=True),
-            Route("GET", "/v1/written", self.written, EntryPage, WrittenQuery, private=True),
+            Route("GET", "/v1/written", self.written, WrittenPage, WrittenQuery, private=True),
         ]
 
     async def trace(self, request: Request) -> Response:
@@ -75,13 +86,18 @@ class GraphRoutes:
         return await self._service.workers.run(read)
 
     async def written(self, request: Request) -> Response:
-        """The last checkpoint, if any, that wrote an address, a parent of it or a child."""
-        prefix, address = self._service.reader(request), parse_address(request.query.address)
-        with self._service.log.store.snapshot() as snapshot:
-            newest = snapshot.newest_write(address)
-            if newest and not readable(newest, prefix):
-                raise Refused("the newest write there is by a run that this key may not read", "forbidden")
-            return document(EntryPage(*self._prove(snapshot, [newest] if newest else [])))
+        """The checkpoints whose writes a read of an address would see, oldest first."""
+        query, prefix = request.query, self._service.reader(request)
+        address = parse_address(query.address)
+
+        def read() -> Response:
+            with self._service.log.store.snapshot() as snapshot:
+                entries, more = list_written(snapshot, address, query.after, query.limit)
+                if not all(readable(logged, prefix) for logged in entries):
+                    raise Refused("a write there is by a run that this key may not read", "forbidden")
+                return document(WrittenPage(*self._prove(snapshot, entries), more))
+
+        return await self._service.workers.run(read)
 
     async def _walk(self, request: Request, direction: Direction) -> Response:
         query, prefix, sign = request.query, self._service.reader(request), SIGN[direction]

@@ -1,13 +1,49 @@
 """The checkpoints of a history whose scope is `inputs`, and the `provenance` claim."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
 from moorlog.errors import VerificationError
-from moorlog.evidence.addresses import Place, overlap_keys, written_keys
+from moorlog.evidence.addresses import Place
 from moorlog.evidence.entry import LoggedEntry
 from moorlog.evidence.grants import GrantChain
 from moorlog.evidence.models import Checkpoint
 from moorlog.evidence.provenance import parent_ids
 from moorlog.evidence.rules import Tip, admit_checkpoint
 from moorlog.verify.verdict import Verdict
+
+
+class _Node:
+    """A place in a document. `writers` counts, by entry id and oldest first, the writes visible here or below."""
+
+    def __init__(self) -> None:
+        self.children: defaultdict[object, _Node] = defaultdict(_Node)
+        self.writers: Counter[str] = Counter()
+        self.whole: str | None = None
+
+    def down_to(self, address: Place) -> list["_Node"]:
+        nodes = [self.children[address.id, address.type]]
+        for segment in address.path:
+            nodes.append(nodes[-1].children[segment])
+        return nodes
+
+    def write(self, address: Place, entry_id: str) -> None:
+        *parents, own = self.down_to(address)
+        for parent in parents:
+            for writer, count in own.writers.items():
+                parent.writers[writer] -= count
+                if not parent.writers[writer]:
+                    del parent.writers[writer]
+            parent.writers[entry_id] += 1
+        own.children.clear()
+        own.writers, own.whole = Counter([entry_id]), entry_id
+
+    def visible(self, address: Place) -> Iterator[str]:
+        nodes = self.down_to(address)
+        above = next((node.whole for node in reversed(nodes) if node.whole), None)
+        if above:
+            yield above
+        yield from (writer for writer in nodes[-1].writers if writer != above)
 
 
 class Closure(GrantChain):
@@ -18,7 +54,7 @@ class Closure(GrantChain):
         self._tips: dict[str, Tip] = {}
         self._by_name: dict[str, LoggedEntry] = {}
         self._by_id: dict[str, LoggedEntry] = {}
-        self._writes: dict[bytes, LoggedEntry] = {}
+        self._writes = _Node()
         self._parents: set[str] = set()
 
     def admit(self, logged: LoggedEntry, body: Checkpoint) -> None:
@@ -27,7 +63,7 @@ class Closure(GrantChain):
         self._by_name[tip.checkpoint_id] = self._by_id[tip.entry_id] = logged
         self._parents.update(parent_ids(body))
         for write in body.computation.writes if body.computation else ():
-            self._writes.update(dict.fromkeys(written_keys(write), logged))
+            self._writes.write(write, tip.entry_id)
 
     def split(self, run_id: str) -> tuple[list[LoggedEntry], list[LoggedEntry]]:
         """The line from the root run to the checkpoint that this run forked, and all else that is not of this run."""
@@ -52,9 +88,9 @@ class Closure(GrantChain):
     def find_entry(self, entry_id: str) -> LoggedEntry | None:
         return self._by_id.get(entry_id)
 
-    def newest_write(self, address: Place) -> LoggedEntry | None:
-        found = filter(None, map(self._writes.get, overlap_keys(address)))
-        return max(found, key=lambda logged: logged.index, default=None)
+    def visible_writes(self, address: Place) -> Iterator[LoggedEntry]:
+        # A fresh read names whatever replaced a write, so the file holds that too: no honest read seems stale here.
+        return (self._by_id[entry_id] for entry_id in self._writes.visible(address))
 
 
 def claim_provenance(verdict: Verdict, held: list[LoggedEntry], whole: bool, owner_pinned: bool = False) -> None:

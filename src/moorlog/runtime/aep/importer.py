@@ -215,8 +215,9 @@ class _Plan:
         receipt = self._backend.receipt("checkpoint", checkpoint_id)
         return LoggedEntry(receipt.index, receipt.entry) if receipt else None
 
-    def newest_write(self, address: Place) -> None:
+    def visible_writes(self, address: Place) -> Iterator[LoggedEntry]:
         """An imported record has no reads, so the rules never ask."""
+        return iter(())
 
     def find_entry(self, entry_id: str) -> LoggedEntry | None:
         receipt = self._backend.receipt("entry", entry_id)

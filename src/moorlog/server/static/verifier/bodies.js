@@ -67,7 +67,7 @@ const computationFields = {
   inputs: setOf(hash),
   labels: labelsShape,
   policy: digest,
-  reads: setOf(record({ id: isId }, { ...addressFields, saw: hash })),
+  reads: setOf(record({ id: isId }, { ...addressFields, saw: setOf(hash) })),
   writes: setOf(record({ id: isId }, addressFields)),
 };
 

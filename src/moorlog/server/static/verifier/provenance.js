@@ -29,44 +29,61 @@ export function checkLabels(entry, parents, grant) {
   obey(entry, earned, "it claims an integrity label that not all that it came from has");
 }
 
-/** The key of an address's whole document, and of each step down to the address. */
-function placeKeys({ id, type = null, path = [] }) {
-  return Array.from({ length: path.length + 1 }, (_, depth) => JSON.stringify([id, type, ...path.slice(0, depth)]));
-}
+/** A place in a document. `writers` counts, by entry id, the writes that are visible here or below. */
+class Place {
+  children = new Map();
+  writers = new Map();
+  whole = null;
 
-/** For each place, the index of the newest write there, and of the newest there or below. */
-class Writes {
-  #at = new Map();
-  #within = new Map();
+  downTo({ id, type = null, path = [] }) {
+    let place = this;
+    return [JSON.stringify([id, type]), ...path].map((step) => {
+      if (!place.children.has(step)) place.children.set(step, new Place());
+      return (place = place.children.get(step));
+    });
+  }
 
   add(entry) {
-    for (const keys of (entry.body.computation?.writes ?? []).map(placeKeys)) {
-      this.#at.set(keys.at(-1), entry.index);
-      for (const key of keys) this.#within.set(key, entry.index);
+    for (const address of entry.body.computation?.writes ?? []) {
+      const places = this.downTo(address);
+      const own = places.at(-1);
+      const changes = [...[...own.writers].map(([writer, count]) => [writer, -count]), [entry.id, 1]];
+      for (const { writers } of places) {
+        for (const [writer, change] of changes) {
+          writers.set(writer, (writers.get(writer) ?? 0) + change);
+          if (!writers.get(writer)) writers.delete(writer);
+        }
+      }
+      own.children.clear();
+      own.whole = entry.id;
     }
     return this;
   }
 
-  overlapAfter(address, index) {
-    const keys = placeKeys(address);
-    return this.#within.get(keys.at(-1)) > index || keys.some((key) => this.#at.get(key) > index);
+  /** The entry ids of the writes that a read of this address would see. */
+  visible(address) {
+    const places = this.downTo(address);
+    return [places.findLast((place) => place.whole)?.whole ?? [], [...places.at(-1).writers.keys()]].flat();
   }
 }
 
 /** Every rule of provenance, for checkpoints that are added in order and have all their parents among them. */
 export class Provenance {
   parents = new Set();
-  #writes = new Writes();
+  #writes = new Place();
 
   add(entry, earlier, grant) {
     const parents = parentIds(entry.body).map((id) => earlier.get(id));
     obey(entry, parents.every(Boolean), "a checkpoint that it was made from is missing");
     const { reads = [], fresh } = entry.body.computation ?? {};
     for (const read of reads) {
-      const seen = earlier.get(read.saw);
-      if (seen) seen.writes ??= new Writes().add(seen);
-      obey(entry, !seen || seen.writes.overlapAfter(read, -1n), "a read names a checkpoint that did not write there");
-      obey(entry, !fresh || !this.#writes.overlapAfter(read, seen?.index ?? -1n), "a read that must be fresh is stale");
+      const saw = new Set(read.saw);
+      for (const seen of [...saw].map((id) => earlier.get(id))) {
+        seen.writes ??= new Place().add(seen);
+        obey(entry, seen.writes.visible(read).length > 0, "a read names a checkpoint that did not write there");
+      }
+      const current = !fresh || this.#writes.visible(read).every((id) => saw.has(id));
+      obey(entry, current, "a read that must be fresh is stale");
     }
     checkLabels(entry, parents, grant);
     this.#writes.add(entry);
