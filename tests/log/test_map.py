@@ -33,7 +33,7 @@ def test_kept_versions_are_whole_and_no_node_leaks(log, seed):
             changed = {run_key(str(chance.randrange(20))): (version, bytes(32)) for _ in range(chance.randrange(5))}
             chains = models[version] = chains | (changed := changed if chains else {bytes(32): (1, bytes(32))})
             stored = StoredMap(appender.txn, appender.tables)
-            stored.save(version, stored.build([trie.Leaf(key, *end) for key, end in changed.items()]), keep)
+            stored.save(version, stored.build([trie.Leaf(key, *end) for key, end in changed.items()]), [keep])
 
             versions, reading = stored.versions(), Reading(stored)
             assert set(versions) == {*list(models)[-KEPT_VERSIONS:], keep} - {0}

@@ -274,7 +274,7 @@ def test_a_witness_that_lies_is_not_counted_and_cannot_halt_the_log(log_dir, tri
             with closing(LocalLog(log_dir)) as log, closing(Collector(log)) as collector:
                 collector.start()
                 published = collector.hurry(1)
-                until(lambda: told[-1] in collector.problems())
+                until(lambda: told[-1] in collector.missing(1))
                 assert not published.done()
             assert "shutting down" in str(published.exception(0))
             assert "shutting down" in str(collector.hurry(1).exception(0))

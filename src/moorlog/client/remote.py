@@ -191,7 +191,7 @@ class RemoteLog:
                     "v1/receipt", {"index": index, "wait": "witnessed", "timeout": held}, wait=held
                 )
             except Unavailable as error:
-                if error.code != "witness_timeout":
+                if error.code != "witness_timeout" or time.monotonic() >= deadline:
                     raise
                 continue
             receipt = self._answers.receipt(data)

@@ -42,6 +42,7 @@ def check_wait(wait: Wait, policy: Policy) -> bool:
 
 
 def witness_timeout(index: int, timeout: float, why: str = "") -> Unavailable:
+    why = why and f" ({why})"
     error = Unavailable(
         f"entry {index} is logged, but no quorum of witnesses cosigned it within {timeout:g} s{why}; "
         "`moorlog prove` gets the witnessed receipt later",

@@ -56,15 +56,15 @@ class StoredMap:
         del self._retiring[:]
         return trie.update(self, before, leaves)
 
-    def save(self, version: int, root: trie.Node, keep: int) -> None:
-        """Store what was built, and drop old versions but `keep`, which is still being served."""
+    def save(self, version: int, root: trie.Node, keep: Sequence[int]) -> None:
+        """Store what was built, and drop old versions but those in `keep`, which are still being served."""
         if self._txn.cursor(self._nodes).putmulti(self._added, append=True)[1] != len(self._added):
             raise _damaged()
         self._write(self._versions, version, _ROOT.pack(*root))
         self._write(self._retired, version, self._retiring.tobytes())
         versions = self.versions()
         for old in versions[:-KEPT_VERSIONS]:
-            if old != keep:
+            if old not in keep:
                 self._drop(versions, old)
 
     def _drop(self, versions: list[int], version: int) -> None:

@@ -41,7 +41,7 @@ def next_seal(snapshot: Snapshot, claimed: Entry | None) -> Entry:
             f"the seal is false: the entries before it give the root {root.hash.hex()} at index {size}", "false_seal"
         )
     witnessed = snapshot.meta(b"witnessed")
-    chains.save(size + 1, root, keep=parse_head(witnessed)[0].size if witnessed else 0)
+    chains.save(size + 1, root, keep=[parse_head(witnessed)[0].size if witnessed else 0, *snapshot.store.held_seals])
     return seal
 
 

@@ -54,6 +54,8 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database, self.tables = database, database.tables
         self.frontiers: dict[int, Frontier] = {}
+        # The sizes of older sealed heads whose maps this process still needs.
+        self.held_seals: list[int] = []
         try:
             self.settings = _read_settings(database)
         except BaseException:

@@ -1,5 +1,6 @@
 """The `/v1` routes that give heads and proofs."""
 
+import time
 from typing import Annotated
 
 from msgspec import UNSET, Meta, UnsetType
@@ -15,6 +16,7 @@ from moorlog.server.responses import MSGPACK, TEXT, Response, answer, document
 from moorlog.server.service import Service
 from moorlog.server.web import Query, Request, Route
 from moorlog.server.writes import Seconds
+from moorlog.witness.collector import STRAGGLER_SECONDS
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES)]
 
@@ -83,7 +85,7 @@ class ProofRoutes:
                 return answer(snapshot.receipt(index, log.head_over(snapshot, index)))
         check_wait(query.wait, log.policy)
         if not await self._service.until(lambda snapshot: log.head_over(snapshot, index).witnessed(), query.timeout):
-            raise witness_timeout(index, query.timeout)
+            raise witness_timeout(index, query.timeout, self._service.collector.missing(index + 1, public=True))
         with log.store.snapshot() as snapshot:
             return answer(snapshot.receipt(index, log.head_over(snapshot, index)))
 
@@ -98,27 +100,30 @@ class ProofRoutes:
         return document(Hashes(self._service.log.prove_consistency(query.old, _given(query.size))))
 
     async def history(self, request: Request) -> Response:
-        """A run's `.history` file, under the newest sealed head that meets the log's policy.
+        """A run's `.history` file, under a recent sealed head that meets the log's policy.
 
-        If the run has entries that this head does not cover, it first waits up to `timeout` for a later one.
+        It waits up to `timeout` for one that covers the run, and up to 5 s of that for all the witnesses to cosign one.
         """
-        query, log = request.query, self._service.log
+        query, log, collector = request.query, self._service.log, self._service.collector
         prefix = self._service.run_reader(request, query.run)
         check_id(query.run, "a run id")
-        tip = log.tip(query.run)
+        tip, deadline = log.tip(query.run), time.monotonic() + query.timeout
+        size = tip.index + 1 if tip else 0
 
         def covered(snapshot: Snapshot) -> bool:
             head = log.sealed_head(snapshot)
-            return head is not None and (tip is None or tip.index < head.size)
+            return head is not None and head.size >= size
 
         def make() -> bytes:
             with log.store.snapshot() as snapshot:
-                head = log.sealed_head(snapshot)
+                head = collector.fullest_head(snapshot, size) or log.sealed_head(snapshot)
                 if head is None:
                     raise not_sealed()
                 return make_history(snapshot, head, query.run, query.latest, prefix, query.inputs)
 
         await self._service.until(covered, query.timeout)
+        patience = min(deadline - time.monotonic(), STRAGGLER_SECONDS)
+        await self._service.until(lambda snapshot: collector.fullest_head(snapshot, size), patience)
         return answer(await self._service.workers.run(make), MSGPACK)
 
 

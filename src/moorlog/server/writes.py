@@ -68,8 +68,7 @@ class Writes:
             if published.done() or self._service.stopping:
                 break
         if published.cancel():
-            silent = [name for name, standing in self._service.collector.standings.items() if standing.size <= index]
-            raise witness_timeout(index, timeout, f" (no cosignature from {', '.join(silent)})" if silent else "")
+            raise witness_timeout(index, timeout, self._service.collector.missing(index + 1, public=True))
         published.result()
 
     async def add_batch(self, request: Request) -> Response:

@@ -2,6 +2,9 @@
 
 One thread conducts rounds, and each witness has a thread of its own, so a slow one delays nobody else.
 Appends never wait for any of them.
+
+A slow witness skips to the newest round, so on a busy log the served head seldom has its cosignature. For
+histories there is therefore always one *full* round, which nobody skips and whose map the store keeps.
 """
 
 import logging
@@ -14,21 +17,23 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from moorlog.errors import MoorlogError, Refused, Unavailable, VerificationError
+from moorlog.errors import MoorlogError, Unavailable
 from moorlog.log.local import LocalLog
+from moorlog.log.map import StoredMap
 from moorlog.log.snapshot import Snapshot
-from moorlog.tlog.head import CLOCK_SKEW_SECONDS, Head
+from moorlog.tlog.head import Head
 from moorlog.tlog.note import Signature
-from moorlog.witness.protocol import OtherSize, RemoteWitness
-from moorlog.witness.publishing import publish
+from moorlog.witness.liaison import LOOK_SECONDS, Liaison, Standing
+from moorlog.witness.protocol import RemoteWitness
+from moorlog.witness.publishing import cosigned_note, publish
 
 RENEW_SECONDS = 60.0
+# How long a history waits for witnesses that the quorum can do without.
+STRAGGLER_SECONDS = 5
 # A round with no quorum makes way for a newer head after this long. Late answers to it still count.
 _PATIENCE_SECONDS = 15
 # Or after this long, once it is overtaken. Were it at once, one witness could cut every round short.
 _OVERTAKEN_SECONDS = 2
-_ANSWER_SECONDS = 30
-_LOOK_SECONDS = 2
 _MAX_PAUSE = 2
 logger = logging.getLogger("moorlog")
 
@@ -39,23 +44,14 @@ class Round:
     started: float = field(default_factory=time.monotonic)
     cosignatures: dict[str, Signature] = field(default_factory=dict)
     failed: set[str] = field(default_factory=set)
-    # Those of the failed that already have a later head, from gossip or another process, and so never will.
-    ahead: set[str] = field(default_factory=set)
     # How many of the cosignatures are in the store, and whether they meet the quorum.
     stored: int = 0
     published: bool = False
-    # Some witness is ahead, or the store no longer keeps this head's map.
+    # Some witness has a later head, or the store no longer keeps this head's map.
     overtaken: bool = False
 
-
-@dataclass
-class Standing:
-    """What is known of one witness."""
-
-    size: int = 0
-    cosigned_at: int | None = None
-    failures: int = 0
-    problem: str | None = None
+    def answered(self) -> set[str]:
+        return self.cosignatures.keys() | self.failed
 
 
 class Waiter(NamedTuple):
@@ -71,16 +67,22 @@ class Collector:
 
     def __init__(self, log: LocalLog, interval: float | None = None, renew: float = RENEW_SECONDS) -> None:
         self._log, self._interval, self._renew = log, interval, renew
-        self._witnesses = {name: RemoteWitness(key, url) for name, (key, url) in log.policy.witnesses.items() if url}
         self.standings = {name: Standing() for name in log.policy.witnesses}
-        for name in self.standings.keys() - self._witnesses.keys():
-            self.standings[name].problem = "the policy gives no URL for it"
+        self._witnesses: dict[str, Liaison] = {}
+        for name, (key, url) in log.policy.witnesses.items():
+            if url:
+                self._witnesses[name] = Liaison(log, RemoteWitness(key, url), self.standings[name], self._snapshot)
+            else:
+                self.standings[name].problem = self.standings[name].cause = "the policy gives no URL for it"
         with log.store.snapshot() as snapshot:
             if last := log.sealed_head(snapshot):
                 for name, at in last.witnesses().items():
                     self.standings[name].size, self.standings[name].cosigned_at = last.size, at
         self.failure: MoorlogError | None = None
         self._round: Round | None = None
+        # The full round that is under way, and the last head that everyone cosigned, with its round's start.
+        self._full: Round | None = None
+        self._fullest: tuple[Head, float] | None = None
         self._answered: list[Round] = []
         self._waiters: list[Waiter] = []
         self._published_size = 0
@@ -93,7 +95,7 @@ class Collector:
         for name in self._witnesses:
             threading.Thread(target=self._attend, args=[name], name="moorlog-witness", daemon=True).start()
 
-    def look_for_lost_heads(self, patience: float = _LOOK_SECONDS) -> None:
+    def look_for_lost_heads(self, patience: float = LOOK_SECONDS) -> None:
         """Wait for the witnesses to show their heads. If the store lacks one of them, the log is then halted.
 
         Call it before signing anything. Those that the quorum can do without are given only `patience` seconds.
@@ -107,7 +109,7 @@ class Collector:
 
         with self._changed:
             self._changed.wait_for(everyone, patience)
-            self._changed.wait_for(enough, _LOOK_SECONDS - patience)
+            self._changed.wait_for(enough, LOOK_SECONDS - patience)
 
     def start(self) -> None:
         self._conductor.start()
@@ -138,18 +140,32 @@ class Collector:
 
         def settled() -> bool:
             current = self._round
-            return current is None or (
-                not self._answered and self._witnesses.keys() <= current.cosignatures.keys() | current.failed
-            )
+            return current is None or (not self._answered and self._witnesses.keys() <= current.answered())
 
         with self._changed:
             self._changed.wait_for(settled, timeout)
 
-    def problems(self) -> str:
-        """Why each witness that has not cosigned the current round has not."""
-        with self._changed:
-            missing = self.standings.keys() - (self._round.cosignatures.keys() if self._round else ())
-        return "; ".join(f"{name}: {self.standings[name].problem or 'no answer yet'}" for name in sorted(missing))
+    def fullest_head(self, snapshot: Snapshot, size: int) -> Head | None:
+        """A recent head to prove histories under, of at least `size`, that every working witness has cosigned."""
+        heads = [self._log.sealed_head(snapshot)]
+        if (last := self._fullest) and time.monotonic() < last[1] + _PATIENCE_SECONDS:
+            heads.append(last[0])
+        wanted, kept = self._working(), StoredMap(snapshot.txn, snapshot.tables).versions()
+        usable = (head for head in heads if head and head.size >= size and head.size in kept)
+        return next((head for head in usable if wanted <= head.witnesses().keys()), None)
+
+    def missing(self, size: int, *, public: bool = False) -> str:
+        """The witnesses that have cosigned no head of `size`, and why. With `public`, in words for anyone to read."""
+        return "; ".join(
+            f"{name}: {(standing.cause if public else standing.problem) or 'no answer yet'}"
+            for name, standing in sorted(self.standings.items())
+            if standing.problem or standing.size < size
+        )
+
+    def _working(self) -> set[str]:
+        """The witnesses whose cosignatures can be expected. A mirror or a standby asks none."""
+        asked = self._witnesses if self._round and not self.failure else ()
+        return {name for name in asked if self.standings[name].problem is None}
 
     # The conductor
 
@@ -206,7 +222,10 @@ class Collector:
         current = Round(self._log.sequencer.seal(), started)
         self.failure = None
         with self._changed:
-            self._round = current
+            self._note_fullest()
+            self._round, self._full = current, self._full or current
+            heads = (self._full.head, self._fullest and self._fullest[0])
+            self._log.store.held_seals = [head.size for head in heads if head]
             self._answered.append(current)  # A policy with no quorum is met by no answers.
             self._changed.notify_all()
 
@@ -223,7 +242,18 @@ class Collector:
                     current.overtaken = True
             with self._changed:
                 self._answered.pop(0)
+                self._note_fullest()
                 self._changed.notify_all()
+
+    def _note_fullest(self) -> None:
+        """Only these two rounds are sure to have their maps still."""
+        working = self._working()
+        for it in (self._full, self._round):
+            if it and working <= it.cosignatures.keys() and self._log.policy.quorum_met(it.cosignatures):
+                note = cosigned_note(it.head, it.cosignatures.values())
+                self._fullest = self._log.sequencer.open_head(note), it.started
+        if self._full and working <= self._full.answered():
+            self._full = None
 
     def _release(self, size: float, started: float, error: MoorlogError | None = None) -> None:
         """Answer the waiters that a round of this size and start is enough for."""
@@ -239,81 +269,44 @@ class Collector:
     # Each witness's thread
 
     def _attend(self, name: str) -> None:
-        answered = self._look(name)
+        answered = self._witnesses[name].look()
         with self._changed:
             self._looked[name] = answered
             self._changed.notify_all()
         done, pause = None, 0.0
-        while not self._stopped.wait(pause) and (current := self._round_after(done)):
-            if self._take_part(name, current) or name in current.ahead:
+        while not self._stopped.wait(pause) and (current := self._next_round(name, done)):
+            if self._take_part(name, current):
                 done, pause = current, 0
             else:
                 pause = min(max(2 * pause, 0.05), _MAX_PAUSE)
-        self._witnesses[name].http.close()
+        self._witnesses[name].close()
 
-    def _round_after(self, done: Round | None) -> Round | None:
+    def _next_round(self, name: str, done: Round | None) -> Round | None:
         with self._changed:
             self._changed.wait_for(lambda: self._stopped.is_set() or self._round is not done)
-            return None if self._stopped.is_set() else self._round
+            if self._stopped.is_set():
+                return None
+            return self._full if self._full and name not in self._full.answered() else self._round
 
     def _take_part(self, name: str, current: Round) -> bool:
-        standing = self.standings[name]
+        """Return whether its answer is final."""
+        standing, line, final = self.standings[name], None, True
         try:
-            line, standing.problem = self._ask(name, current), None
+            line = self._witnesses[name].ask(current.head)
         except MoorlogError as error:
-            if standing.problem is None and not current.overtaken and self._interval and not self._stopped.is_set():
+            if standing.problem is None and self._interval and not self._stopped.is_set():
                 logger.warning("witness %s does not cosign: %s", name, error)
-            line, standing.problem = None, str(error)
-            standing.failures += 1
+            standing.fail(error)
+            final = False
         with self._changed:
             if line:
                 current.cosignatures[name] = line
                 self._answered.append(current)
             else:
                 current.failed.add(name)
+                current.overtaken |= final
             self._changed.notify_all()
-        return line is not None
-
-    def _ask(self, name: str, current: Round) -> Signature:
-        witness, standing, head = self._witnesses[name], self.standings[name], current.head
-        for _ in range(5):
-            old_size = min(standing.size, head.size)
-            with self._snapshot() as snapshot:
-                self._log.sequencer.check_not_halted(snapshot)
-                proof = snapshot.frontier(head.size).prove_consistency(snapshot.hashes, old_size)
-            try:
-                line = witness.cosign(head, old_size, proof, _ANSWER_SECONDS)
-            except Refused as refusal:
-                if isinstance(refusal, OtherSize):
-                    standing.size = refusal.size
-                    if refusal.size <= head.size:
-                        continue
-                    with self._snapshot() as snapshot:
-                        if refusal.size <= snapshot.size:
-                            current.ahead.add(name)
-                            current.overtaken = True
-                self._look(name)
-                raise
-            at = int.from_bytes(line.value[:8])
-            standing.size = head.size
-            if not 0 < at <= time.time() + CLOCK_SKEW_SECONDS:
-                raise VerificationError("its cosignature has no time, or one in the future; check both clocks")
-            standing.cosigned_at = at
-            return line
-        raise Unavailable("it names another size each time that it is asked")
-
-    def _look(self, name: str) -> bool:
-        """Return whether it answered. A witness's word cannot halt the log; only the log's own signature can."""
-        try:
-            if head := self._witnesses[name].head(self._log.origin, self._log.policy, _LOOK_SECONDS):
-                with self._snapshot() as snapshot:
-                    if snapshot.has_tree(head.size, head.root):
-                        self.standings[name].size = head.size
-                    else:
-                        self._log.sequencer.halt(head)
-        except MoorlogError:
-            return False
-        return True
+        return final
 
     @contextmanager
     def _snapshot(self) -> Iterator[Snapshot]:

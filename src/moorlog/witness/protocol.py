@@ -116,4 +116,6 @@ class RemoteWitness:
         if answer.status == 200:
             return answer.body
         kind = Unavailable if answer.status in (408, 429) or answer.status >= 500 else Refused
-        raise kind(f"{self.http.name} answered {answer.summary}")
+        error = kind(f"{self.http.name} answered {answer.summary}")
+        error.details["status"] = answer.status
+        raise error

@@ -19,7 +19,7 @@ def publish(log: LocalLog, head: Head, cosignatures: Iterable[Signature]) -> boo
         if head.size not in StoredMap(appender.txn, appender.tables).versions():
             return False  # Histories could no longer be proved under it.
         earlier = served.signatures if served and served.size == head.size else []
-        note = _newest_lines(head, [*head.signatures, *earlier, *cosignatures])
+        note = cosigned_note(head, [*earlier, *cosignatures])
         if sealed and sealed.size == head.size:
             appender.put("meta", b"sealed", note)
         if sequencer.open_head(note).witnessed():
@@ -27,8 +27,8 @@ def publish(log: LocalLog, head: Head, cosignatures: Iterable[Signature]) -> boo
         return log.sealed_head(appender) is not None
 
 
-def _newest_lines(head: Head, lines: list[Signature]) -> bytes:
+def cosigned_note(head: Head, lines: Iterable[Signature]) -> bytes:
     """The log's own signatures, then the last of `lines` by each of the policy's witnesses."""
-    by_key = {(line.name, line.key_id): line for line in lines}
+    by_key = {(line.name, line.key_id): line for line in (*head.signatures, *lines)}
     keys = [*head.log_keys, *(witness.key for witness in head.policy.witnesses.values())]
     return join_note(head.state.text, [by_key[key.name, key.id] for key in keys if (key.name, key.id) in by_key])

@@ -10,10 +10,9 @@ from moorlog.log.local import LocalLog
 from moorlog.tlog.keys import Signer
 from moorlog.tlog.text import StrPath
 from moorlog.verify.receipt import Receipt
-from moorlog.witness.collector import RENEW_SECONDS, Collector
+from moorlog.witness.collector import RENEW_SECONDS, STRAGGLER_SECONDS, Collector
 
-# How long witnesses that the quorum can do without are waited for: by a history, and at the start and the end.
-_STRAGGLER_SECONDS = 5
+# How long witnesses that the quorum can do without are waited for, at the start and the end.
 _GRACE_SECONDS = 0.25
 
 
@@ -44,22 +43,19 @@ class WitnessedLog(LocalLog):
         if not self.can_sign():
             self._watch(index, timeout)
         elif head.witnessed():
-            self._round(index + 1, min(timeout, _STRAGGLER_SECONDS), fresh=True)  # Old cosignatures beat none.
+            self._round(index + 1, min(timeout, STRAGGLER_SECONDS), fresh=True)  # Old cosignatures beat none.
         elif not self._round(index + 1, timeout, fresh=False):
-            problems = self._started().problems()
-            raise witness_timeout(index, timeout, f" ({problems})" if problems else "")
+            raise witness_timeout(index, timeout, self._started().missing(index + 1))
 
     def seal_run(self, run_id: str, timeout: float) -> None:
         with self.store.snapshot() as snapshot:
             size, tip, served = snapshot.size, snapshot.tip(run_id), self.sealed_head(snapshot)
         covered = served is not None and (tip is None or tip.index < served.size)
-        if self._round(size, min(timeout, _STRAGGLER_SECONDS) if covered else timeout, fresh=True):
-            self._started().settle(min(timeout, _STRAGGLER_SECONDS))
+        if self._round(size, min(timeout, STRAGGLER_SECONDS) if covered else timeout, fresh=True):
+            self._started().settle(min(timeout, STRAGGLER_SECONDS))
         elif not covered:
-            raise Unavailable(
-                f"no quorum of witnesses cosigned the seal within {timeout:g} s ({self._started().problems()})",
-                "not_sealed",
-            )
+            why = self._started().missing(size)
+            raise Unavailable(f"no quorum of witnesses cosigned the seal within {timeout:g} s ({why})", "not_sealed")
 
     def _round(self, size: int, timeout: float, fresh: bool) -> bool:
         future = self._started().hurry(size, fresh=fresh)
@@ -78,7 +74,7 @@ class WitnessedLog(LocalLog):
             with self.store.snapshot() as snapshot:
                 if self.head_over(snapshot, index).witnessed():
                     return
-        raise witness_timeout(index, timeout, " (asking them takes the log's key and write access)")
+        raise witness_timeout(index, timeout, "asking them takes the log's key and write access")
 
     def _started(self) -> Collector:
         with self._starting:
