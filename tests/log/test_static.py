@@ -1,11 +1,16 @@
 import json
+import shutil
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 import moorlog
 from moorlog import Damaged, Unavailable
+from moorlog.cli import replicate
+from moorlog.client.copies import open_copy
 from moorlog.log.local import LocalLog
+from moorlog.log.replica import catch_up
 from moorlog.log.shelves import Folder
 from moorlog.log.static import publish
 from tests.saved import flipped
@@ -79,6 +84,41 @@ def test_another_logs_files_are_left_alone(command, log_dir, tmp_path, site):
     (site / "checkpoint").unlink()
     assert "left alone" in command("publish", log_dir, site, code=1).stderr
     assert "holds a store" in command("publish", log_dir, log_dir, code=2).stderr
+
+
+def test_a_restore_does_not_drop_ml_dsa_unnoticed(command, grow, tmp_path, site):
+    policy = moorlog.init(log_dir := tmp_path / "hybrid", ORIGIN, ml_dsa=True)
+    command("restore", log_dir, tmp_path / "old")
+    grow(path=log_dir)
+    command("publish", log_dir, site)
+    (tmp_path / "half").write_text(f"log {policy.logs[0].key}\nquorum none\n")
+    assert "the policy lacks" in command("restore", site, tmp_path / "plain", "--policy", tmp_path / "half").stderr
+    (site / "checkpoint").write_bytes(b"".join((site / "checkpoint").read_bytes().splitlines(True)[:-1]))
+    for target in (tmp_path / "new", tmp_path / "old"):
+        assert "stripped" in command("restore", site, target, "--policy", log_dir / "policy", code=1).stderr
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("marker", ["bucket", "copy"], ids=["standby", "mirror"])
+def test_following_waits_for_a_replica_that_lags(command, grow, log_dir, tmp_path, site, monkeypatch, marker):
+    def pause(_):
+        if not pauses:
+            raise KeyboardInterrupt
+        pauses.pop(0)()
+
+    def follow():
+        grow()
+        with closing(LocalLog(replica)) as local, open_copy(str(log_dir), local.policy) as look:
+            catch_up(local.store, look())
+
+    replica = shutil.copytree(log_dir, tmp_path / "replica")
+    (replica / marker).write_text("s3://logs/example\n")
+    grow()
+    command("publish", log_dir, site)
+    pauses = [lambda: None, follow]
+    monkeypatch.setattr(replicate, "time", SimpleNamespace(sleep=pause))
+    done = command("publish", replica, site, "--follow", code=130)
+    assert done.stderr.count("not caught up") == 1 and "published 6 entries" in done.stdout
 
 
 def test_an_old_store_catches_up_from_tiles_unless_they_are_altered(command, grow, log_dir, tmp_path, site):

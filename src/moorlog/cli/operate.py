@@ -118,6 +118,13 @@ def restore(
             "if the log grew after this copy was made, signing here forks it; first restore again from its newest "
             "copy, or serve it with its witnesses or its bucket",
         )
+    head = copy.heads[0]
+    if any(line.name == head.origin and not any(map(line.names, head.log_keys)) for line in head.signatures):
+        output.notice(
+            "warning",
+            "the copy's head has a signature in the log's name by a key that the policy lacks, so a new store will not "
+            "sign with that key; if it should, add its `log` line, and restore into a new directory",
+        )
     if not target.key_file("log").exists():
         output.notice("note", f"to sign, it needs the log's key in {target.key_file('log')}")
     if as_json:

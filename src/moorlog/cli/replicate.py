@@ -31,7 +31,7 @@ def publish(
     as_json: options.JsonOption = False,
 ) -> None:
     """Keep a directory or a bucket as a static tlog-tiles log, for any web server or CDN."""
-    pause, shelf, last = options.period(interval), open_shelf(target), None
+    pause, shelf, last, trouble = options.period(interval), open_shelf(target), None, ""
     with closing(LocalLog(directory)) as log:
         if log.store.settings.private and not expose_private:
             raise InputError("this log is private, and static files check no tokens; --expose-private publishes it")
@@ -45,11 +45,13 @@ def publish(
                     output.print_json({"ok": True, "origin": head.origin, "size": head.size, "root": head.root})
                 elif head.size != last:
                     print(output.escape(f"published {head.size} entries to {shelf.name}"), flush=True)
-                last = head.size
+                last, trouble = head.size, ""
             except Unavailable as error:
                 if not follow:
                     raise
-                output.notice("warning", f"{error}; trying again")
+                if str(error) != trouble:
+                    output.notice("warning", f"{error}; trying again")
+                trouble = str(error)
             if not follow:
                 return
             time.sleep(pause)

@@ -83,6 +83,8 @@ def make_anew(
     copy: Copy, directory: Directory, files: Directory | None = None, progress: Progress | None = None
 ) -> Path | None:
     """Give the directory a new store that holds the copy. Return where the one that it had is kept."""
+    head = copy.heads[0]
+    copy.check_signed_like(head.policy.log_keys(head.origin))
     made = not directory.path.exists()
     directory.path.mkdir(parents=True, exist_ok=True)
     try:
@@ -90,7 +92,7 @@ def make_anew(
             copy._replace(private=copy.private or directory.private.exists()), directory.path, progress
         ) as new:
             if not directory.policy.exists():
-                replace_file(directory.policy, copy.heads[0].policy.text.encode(errors="surrogateescape"))
+                replace_file(directory.policy, head.policy.text.encode(errors="surrogateescape"))
             if files:
                 _copy_files(files, directory, secrets=not directory.copy.exists())
             _bind(directory, copy)

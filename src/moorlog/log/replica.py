@@ -22,6 +22,7 @@ from moorlog.log.replay import replay
 from moorlog.log.snapshot import Snapshot
 from moorlog.log.store import Settings, Store, write_settings
 from moorlog.tlog.head import Head, parse_head
+from moorlog.tlog.keys import PublicKey
 from moorlog.tlog.merkle import Frontier
 from moorlog.tlog.policy import Policy
 
@@ -41,6 +42,15 @@ class Copy(NamedTuple):
     private: bool = False
     # The bucket that the log commits through, if this copy is that.
     bucket: str | None = None
+
+    def check_signed_like(self, keys: Iterable[PublicKey]) -> None:
+        """A store takes its keys from the newest head. Keys may rotate, but anyone can strip a type of signature."""
+        for key in keys:
+            if any(key.algorithm not in (it.algorithm for it in head.log_keys) for head in self.heads):
+                raise VerificationError(
+                    f"a head in {self.name} has no {key.algorithm.name} signature, though the log has such a key, "
+                    f"{key.label}; it was stripped, or the policy lacks its key. Use another copy, or mend the policy"
+                )
 
 
 def stored_notes(snapshot: Snapshot) -> list[bytes]:
@@ -69,6 +79,7 @@ def catch_up(store: Store, copy: Copy, progress: Progress | None = None) -> int:
             f"{copy.name} is a private log's, and the store in {store.database.path} is public, so it would serve "
             "the entries to anyone; move that store away, and this makes a private one"
         )
+    copy.check_signed_like(map(PublicKey.parse, store.settings.keys))
     with store.append() as appender:
         before = appender.size
         _fill(store, copy, progress, appender)

@@ -87,6 +87,11 @@ def _published(log: LocalLog, snapshot: Snapshot, shelf: Shelf, file: File | Non
         old = file and Head(file.data, log.policy)
     except (InputError, VerificationError) as error:
         raise Refused(f"{shelf.name} holds a head that is not this log's ({error})", "other_log") from None
+    directory = log.directory
+    if old and old.size > snapshot.size and (directory.bucket.exists() or directory.copy.exists()):
+        raise Unavailable(
+            f"this replica has not caught up with the {old.size} entries that {shelf.name} holds", "lagging"
+        )
     if old and (old.origin != log.origin or not snapshot.has_tree(old.size, old.root)):
         raise Refused(
             f"{shelf.name} holds a head of {old.size} entries that this store lacks; if it is this log's, "
