@@ -3,6 +3,7 @@ import sys
 import time
 from contextlib import ExitStack
 
+from moorlog.tlog.tiles import join_bundle
 from tests.support import ORIGIN, chain, cli
 
 _READ_FOR_EVER = """
@@ -11,6 +12,26 @@ from moorlog.log.store import Store
 with Store.open(pathlib.Path(sys.argv[1])).snapshot():
     print(flush=True)
     input()
+"""
+_HOP_THREADS = """
+import pathlib, sys
+from concurrent.futures import ThreadPoolExecutor
+from moorlog.log.local import LocalLog
+from moorlog.log.replay import replay
+from moorlog.log.store import Settings, Store
+from moorlog.tlog.tiles import split_bundle
+
+def finish_elsewhere(steps, store):
+    next(steps)
+    ThreadPoolExecutor(1).submit(list, steps).result()
+    with store.append() as appender:
+        print(appender.size)
+
+log, leaves = LocalLog(sys.argv[1]), split_bundle(pathlib.Path(sys.argv[2]).read_bytes())
+finish_elsewhere(log.submit(leaves, True), log.store)
+copy = Store.create(pathlib.Path(sys.argv[3]), Settings(log.origin))
+with log.store.snapshot() as snapshot:
+    finish_elsewhere(replay(copy, list(snapshot.leaves(0, 5)), 0), copy)
 """
 
 
@@ -42,3 +63,10 @@ def test_ids_longer_than_a_key_stay_apart(log):
     runs = ["x" * 600 + end for end in "ab"]
     receipts = [log.run(run).checkpoint(b"", checkpoint_id=f"{run} first") for run in runs]
     assert [log.receipt(f"{run} first").index for run in runs] == [receipt.index for receipt in receipts] == [2, 3]
+
+
+def test_each_step_of_a_load_or_a_replay_may_be_taken_by_another_thread(log_dir, writer, tmp_path):
+    """LMDB's write lock belongs to a thread, so no transaction may stay open across a `yield`."""
+    (tmp_path / "leaves").write_bytes(join_bundle([entry.leaf for entry in chain(writer, "run", 3)]))
+    command = [sys.executable, "-c", _HOP_THREADS, log_dir, tmp_path / "leaves", tmp_path / "replayed"]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=30).stdout == "5\n5\n"

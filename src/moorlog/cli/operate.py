@@ -41,7 +41,7 @@ def check(
     directory: options.DirArgument,
     cross_check: Annotated[bool, Option("--cross-check", help="Have pymerkle recompute the root too.")] = False,
     repair: Annotated[
-        bool, Option("--repair", "--rebuild", help="First make the hashes, indexes and map anew from the entries.")
+        bool, Option("--repair", help="First make the hashes, indexes and map anew from the entries.")
     ] = False,
     as_json: options.JsonOption = False,
 ) -> None:
@@ -64,7 +64,7 @@ def check(
 def backup(
     directory: options.DirArgument,
     out: Annotated[Path, Argument(help="A new directory for the backup.")],
-    keys: Annotated[bool, Option("--keys", "--with-keys", help="Put the private keys in it too.")] = False,
+    keys: Annotated[bool, Option("--keys", help="Put the private keys in it too.")] = False,
     as_json: options.JsonOption = False,
 ) -> None:
     """Copy one moment of a log, which may be serving."""

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from moorlog.errors import Damaged, InputError, VerificationError
 from moorlog.log.check import check, check_entry_pages
-from moorlog.log.database import check_not_in_use, check_pages, sync_directory
-from moorlog.log.directory import Directory, replace_file
+from moorlog.log.database import check_not_in_use
+from moorlog.log.directory import Directory
+from moorlog.log.files import replace_file, sync_directory
 from moorlog.log.local import LocalLog
 from moorlog.log.mark import Mark
+from moorlog.log.pages import check_pages
 from moorlog.log.replica import Copy, Progress, catch_up, install, rebuilt, stored_copy
 from moorlog.log.store import Store
 from moorlog.tlog.head import Head
@@ -92,7 +94,7 @@ def make_anew(
             copy._replace(private=copy.private or directory.private.exists()), directory.path, progress
         ) as new:
             if not directory.policy.exists():
-                replace_file(directory.policy, head.policy.text.encode(errors="surrogateescape"))
+                directory.save_policy(head.policy.text)
             if files:
                 _copy_files(files, directory, secrets=not directory.copy.exists())
             _bind(directory, copy)

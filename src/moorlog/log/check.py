@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from moorlog.errors import Damaged, InputError, Refused, Unsupported, VerificationError
 from moorlog.evidence.seals import seal_entry
-from moorlog.log.database import FAILURES, check_not_in_use, check_pages
+from moorlog.log.database import FAILURES, check_not_in_use
 from moorlog.log.directory import Directory
 from moorlog.log.local import LocalLog
 from moorlog.log.map import StoredMap
+from moorlog.log.pages import check_pages
 from moorlog.log.replica import Progress, install, rebuilt, stored_copy
 from moorlog.log.snapshot import Snapshot
 from moorlog.log.store import DERIVED_TABLES, MAP_TABLES, Store

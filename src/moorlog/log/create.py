@@ -3,8 +3,8 @@
 from moorlog.errors import InputError, VerificationError
 from moorlog.evidence.entry import Entry
 from moorlog.evidence.models import Genesis, Grant
-from moorlog.log.database import sync_directory
 from moorlog.log.directory import Directory
+from moorlog.log.files import claim_directory, sync_directory
 from moorlog.log.mark import Mark
 from moorlog.log.store import Settings, Store
 from moorlog.tlog.head import Head, TreeState, sign_head
@@ -59,13 +59,13 @@ def init(
         raise InputError(f"the log's signer makes bad signatures: {error}") from None
 
     directory = Directory(path)
-    _claim(directory)
+    claim_directory(directory.path, "log", directory.keys.name)
     for role, signer in signers.items():
         directory.save_key(role, signer, secret=signer is not log_key)
     directory.save_key("owner", owner, secret=owner_key is None)
     directory.save_key("writer", writer, secret=True)
     sync_directory(directory.keys)
-    write_new(directory.policy, policy.text.encode())
+    directory.save_policy(policy.text)
     if private:
         write_new(directory.private, b"")
 
@@ -85,17 +85,3 @@ def init(
     if private:
         directory.data.chmod(0o700)
     return policy
-
-
-def _claim(directory: Directory) -> None:
-    """Of two racing initialisations, only one can make `keys/`."""
-    taken = InputError(f"{directory.path} is not empty; a log is only ever made in a new or empty directory")
-    try:
-        directory.path.mkdir(parents=True, exist_ok=True)
-        if any(path.name != "lost+found" for path in directory.path.iterdir()):
-            raise taken
-        directory.keys.mkdir()
-    except FileExistsError:
-        raise taken from None
-    except OSError as error:
-        raise InputError(f"cannot create {directory.path}: {error.strerror}") from None

@@ -14,6 +14,8 @@ import lmdb
 import msgspec
 
 from moorlog.errors import Damaged, InputError, MoorlogError, Refused, Unavailable
+from moorlog.log.files import locked, sync_directory
+from moorlog.log.pages import structural_problems
 
 Txn: TypeAlias = "lmdb.Transaction[bytes]"
 Table: TypeAlias = "lmdb._Database"
@@ -229,13 +231,9 @@ class Database:
     def _check_length(self) -> None:
         """LMDB reads through a memory map, where a missing page is a SIGBUS and not an error."""
         needed = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
-        data = self._data
-        if data.stat().st_size < needed:
-            # A sound file can also end early, when its last pages were freed before they were written.
-            with locked(data, fcntl.LOCK_SH):
-                problems = structural_problems(data)
-            if problems:
-                raise Damaged(f"the store {data} is cut short; restore it from a backup")
+        # A sound file can also end early, when its last pages were freed before they were written.
+        if self._data.stat().st_size < needed and structural_problems(self._data):
+            raise Damaged(f"the store {self._data} is cut short; restore it from a backup")
 
     def _enter_gate(self) -> int | None:
         """A reader without write access cannot register with LMDB, so it holds writers off with a file lock."""
@@ -255,31 +253,6 @@ class Database:
         return InputError(f"{self.path} was opened before this process forked; open it again in the child")
 
 
-def structural_problems(data: Path) -> list[str]:
-    """Walk a data file's pages without LMDB, which would crash on some damage. Writers must be held off."""
-    import lmdb.verify
-
-    try:
-        return list(lmdb.verify.verify(str(data), subdir=False))  # type: ignore[no-untyped-call]
-    except lmdb.verify.VerifyError as error:
-        return [str(error)]
-
-
-def check_pages(path: Path, unread: Sequence[str] = ()) -> None:
-    """Raise `Damaged` if LMDB could not safely read the store in `path`, but for the tables named in `unread`.
-
-    Writers wait meanwhile.
-    """
-    data = path / "data.mdb"
-    if data.is_file() and data.stat().st_size:  # Opening has better words for the rest.
-        with locked(data, fcntl.LOCK_SH):
-            problems = structural_problems(data)
-        # Pages that hung from a damaged one show as leaked.
-        spared = [f"main/{name} DB:" for name in unread] + (["freeDB", "a leak"] if unread else [])
-        if grave := [problem for problem in problems if not any(word in problem for word in spared)]:
-            raise Damaged(f"the store {data} is damaged ({grave[0]}); restore it from a backup")
-
-
 def check_not_in_use(path: Path) -> None:
     """Whoever has a store open for writing holds a lock on the first byte of its lock file."""
     with Database._opening:
@@ -296,31 +269,9 @@ def check_not_in_use(path: Path) -> None:
     raise Refused(f"the store in {path} is in use; stop its server, and whatever else has it open", "in_use")
 
 
-def sync_directory(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def _identity(data: Path) -> tuple[int, int]:
     status = data.stat()
     return status.st_dev, status.st_ino
-
-
-@contextmanager
-def locked(path: Path, kind: int) -> Iterator[None]:
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except OSError as error:
-        raise Unavailable(f"cannot open {path}: {error.strerror}") from None
-    try:
-        fcntl.flock(descriptor, kind)
-        yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may hold a copy of the descriptor.
-        os.close(descriptor)
 
 
 os.register_at_fork(after_in_child=lambda: setattr(Database, "_opening", threading.RLock()))

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from moorlog.errors import InputError
-from moorlog.log.database import sync_directory
+from moorlog.log.files import replace_file
 from moorlog.tlog.keyfile import PrivateKey, write_new
 from moorlog.tlog.keys import PublicKey, Signer
 from moorlog.tlog.text import StrPath
@@ -37,6 +37,9 @@ class Directory:
     def check_is_log(self) -> None:
         if not os.path.lexists(self.data) and not os.path.lexists(self.policy):
             raise InputError(f"{self.path} is not a log; `moorlog init` makes one", "not_a_log")
+
+    def save_policy(self, text: str) -> None:
+        replace_file(self.policy, text.encode(errors="surrogateescape"))
 
     def key_file(self, role: str) -> Path:
         return self.keys / f"{role}.key"
@@ -76,17 +79,6 @@ class Directory:
                     )
                 )
         return [found[key] for key in wanted]
-
-
-def replace_file(path: Path, data: bytes, mode: int = 0o644) -> None:
-    """Durably, and so that a crash leaves either the old content or the new."""
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-    try:
-        write_new(draft, data, mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    sync_directory(path.parent)
 
 
 def _foreign_key(key: PublicKey, wanted: list[PublicKey]) -> InputError:

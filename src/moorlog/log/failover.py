@@ -19,7 +19,8 @@ from moorlog.errors import Damaged, InputError, MoorlogError, Unavailable
 from moorlog.log.appender import Appender
 from moorlog.log.backup import check_can_hold, make_anew
 from moorlog.log.bucket_head import FORMAT, PATH, BucketHead
-from moorlog.log.directory import Directory, replace_file
+from moorlog.log.directory import Directory
+from moorlog.log.files import replace_file
 from moorlog.log.following import Follower
 from moorlog.log.local import LocalLog
 from moorlog.log.replica import Progress, stored_notes

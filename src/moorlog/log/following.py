@@ -9,7 +9,8 @@ from contextlib import closing
 from moorlog.errors import InputError, MoorlogError, Refused, Unavailable
 from moorlog.log.appender import Appender
 from moorlog.log.backup import check_can_hold, make_anew
-from moorlog.log.directory import Directory, replace_file
+from moorlog.log.directory import Directory
+from moorlog.log.files import replace_file
 from moorlog.log.local import LocalLog
 from moorlog.log.replica import Copy, Progress, catch_up
 from moorlog.log.store import Store
@@ -115,7 +116,7 @@ def prepare_mirror(
         with closing(Store.open(directory.data)) as store:
             if not set(store.settings.keys) <= set(map(str, policy.log_keys(store.origin))):
                 raise InputError(f"{directory.path} mirrors a log whose keys the policy does not all list")
-        replace_file(directory.policy, policy.text.encode(errors="surrogateescape"))
+        directory.save_policy(policy.text)
         return
     copy = look()
     directory.path.mkdir(parents=True, exist_ok=True)

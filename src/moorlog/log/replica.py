@@ -15,8 +15,9 @@ import msgspec
 
 from moorlog.errors import InputError, Misbehaviour, VerificationError
 from moorlog.log.appender import Appender
-from moorlog.log.database import check_not_in_use, sync_directory
-from moorlog.log.directory import Directory, replace_file
+from moorlog.log.database import check_not_in_use
+from moorlog.log.directory import Directory
+from moorlog.log.files import replace_file, sync_directory
 from moorlog.log.map import StoredMap
 from moorlog.log.replay import replay
 from moorlog.log.snapshot import Snapshot

@@ -9,8 +9,9 @@ from contextlib import closing
 import msgspec
 
 from moorlog.errors import InputError
-from moorlog.log.database import check_not_in_use, sync_directory
-from moorlog.log.directory import Directory, replace_file
+from moorlog.log.database import check_not_in_use
+from moorlog.log.directory import Directory
+from moorlog.log.files import replace_file, sync_directory
 from moorlog.log.local import LocalLog
 from moorlog.log.replica import HEADS
 from moorlog.log.store import write_settings
@@ -31,7 +32,7 @@ def add_keys(path: StrPath) -> list[PublicKey]:
         new = [_successor(directory, signer.key) for signer in old]
         url = next((f" {it.url}" for it in log.policy.logs if it.key.name == log.origin and it.url), "")
         lines = "".join(f"log {it.key}{url}\n" for it in new if it.key not in log.policy.log_keys(log.origin))
-        replace_file(directory.policy, (lines + log.policy.text).encode(errors="surrogateescape"))
+        directory.save_policy(lines + log.policy.text)
         _bind(log, [*new, *old])
     return [signer.key for signer in new]
 

@@ -11,7 +11,8 @@ from moorlog.errors import Damaged, InputError, Refused, Unavailable, Verificati
 from moorlog.evidence.entry import Entry
 from moorlog.evidence.models import Seal
 from moorlog.log.appender import Appender
-from moorlog.log.directory import Directory, replace_file
+from moorlog.log.directory import Directory
+from moorlog.log.files import replace_file
 from moorlog.log.mark import Mark
 from moorlog.log.snapshot import Snapshot
 from moorlog.log.store import Store

@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from moorlog.errors import InputError, Refused, Unavailable, missing_extra
-from moorlog.log.database import locked, sync_directory
-from moorlog.log.directory import replace_file
+from moorlog.log.files import locked, replace_file, sync_directory
 
 if TYPE_CHECKING:
     from obstore import Attributes, PutMode

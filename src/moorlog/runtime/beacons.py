@@ -5,7 +5,7 @@ from pathlib import Path
 
 from moorlog.errors import InputError
 from moorlog.log.backend import TIMEOUT
-from moorlog.log.database import sync_directory
+from moorlog.log.files import sync_directory
 from moorlog.runtime.connection import Log
 from moorlog.tlog.head import Head
 from moorlog.tlog.keyfile import write_new

@@ -22,7 +22,7 @@ from moorlog.evidence.digest import (
     is_checkable,
     json_state,
 )
-from moorlog.log.database import sync_directory
+from moorlog.log.files import sync_directory
 from moorlog.tlog.text import StrPath
 
 __all__ = ["StateStore"]

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from moorlog.errors import MoorlogError
 from moorlog.tlog.policy import Policy
 from moorlog.verify.fraud import Fraud
-from moorlog.witness.protocol import RemoteWitness, logs_only
+from moorlog.witness.protocol import RemoteWitness, logs_only, remote_witnesses
 
 _ANSWER_SECONDS = 10
 
@@ -21,10 +21,8 @@ class Accusations:
         # By a witness's name: when it last gave its list, and its proof, which was verified here.
         self.listed_at: dict[str, int] = {}
         self.proven: dict[str, Fraud] = {}
-        for name, (key, url) in policy.witnesses.items():
-            if url:
-                arguments = [name, RemoteWitness(key, url)]
-                threading.Thread(target=self._watch, args=arguments, name="moorlog-accusations", daemon=True).start()
+        for name, witness in remote_witnesses(policy).items():
+            threading.Thread(target=self._watch, args=[name, witness], name="moorlog-accusations", daemon=True).start()
 
     def close(self) -> None:
         self._stopped.set()

@@ -24,7 +24,7 @@ from moorlog.log.snapshot import Snapshot
 from moorlog.tlog.head import Head
 from moorlog.tlog.note import Signature
 from moorlog.witness.liaison import LOOK_SECONDS, Liaison, Standing
-from moorlog.witness.protocol import RemoteWitness
+from moorlog.witness.protocol import remote_witnesses
 from moorlog.witness.publishing import cosigned_note, publish
 
 RENEW_SECONDS = 60.0
@@ -68,12 +68,12 @@ class Collector:
     def __init__(self, log: LocalLog, interval: float | None = None, renew: float = RENEW_SECONDS) -> None:
         self._log, self._interval, self._renew = log, interval, renew
         self.standings = {name: Standing() for name in log.policy.witnesses}
-        self._witnesses: dict[str, Liaison] = {}
-        for name, (key, url) in log.policy.witnesses.items():
-            if url:
-                self._witnesses[name] = Liaison(log, RemoteWitness(key, url), self.standings[name], self._snapshot)
-            else:
-                self.standings[name].problem = self.standings[name].cause = "the policy gives no URL for it"
+        self._witnesses = {
+            name: Liaison(log, witness, self.standings[name], self._snapshot)
+            for name, witness in remote_witnesses(log.policy).items()
+        }
+        for name in self.standings.keys() - self._witnesses.keys():
+            self.standings[name].problem = self.standings[name].cause = "the policy gives no URL for it"
         with log.store.snapshot() as snapshot:
             if last := log.sealed_head(snapshot):
                 for name, at in last.witnesses().items():

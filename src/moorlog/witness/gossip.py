@@ -20,7 +20,7 @@ from moorlog.tlog.policy import Policy
 from moorlog.verify.fraud import Fraud
 from moorlog.witness.collector import RENEW_SECONDS
 from moorlog.witness.cosigner import Witness
-from moorlog.witness.protocol import RemoteWitness
+from moorlog.witness.protocol import RemoteWitness, remote_witnesses
 
 _ANSWER_SECONDS = 5
 _SLOW_SECONDS = 2
@@ -33,11 +33,7 @@ class Gossip:
             raise InputError("polling takes a URL at the end of a `log` line of the policy")
         self._witness, self._poll = witness, poll
         self._webhook = Http(webhook) if webhook else None
-        self._peers = {
-            name: RemoteWitness(key, url)
-            for name, (key, url) in policy.witnesses.items()
-            if url and key != witness.signer.key
-        }
+        self._peers = {name: it for name, it in remote_witnesses(policy).items() if it.key != witness.signer.key}
         # What one round consists of, by a name for the logs and the metrics.
         self.tasks: dict[str, Callable[[], None]] = {
             **{f"peer {name}": partial(self._exchange, name) for name in self._peers},

@@ -119,3 +119,8 @@ class RemoteWitness:
         error = kind(f"{self.http.name} answered {answer.summary}")
         error.details["status"] = answer.status
         raise error
+
+
+def remote_witnesses(policy: Policy) -> dict[str, RemoteWitness]:
+    """Those of its witnesses that have a URL, by name."""
+    return {name: RemoteWitness(key, url) for name, (key, url) in policy.witnesses.items() if url}

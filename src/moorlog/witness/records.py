@@ -16,7 +16,8 @@ from pathlib import Path
 import msgspec
 
 from moorlog.errors import Damaged, InputError, Unsupported, VerificationError
-from moorlog.log.database import Database, Txn, sync_directory
+from moorlog.log.database import Database, Txn
+from moorlog.log.files import claim_directory, sync_directory
 from moorlog.tlog.head import Head, TreeState, parse_head
 from moorlog.tlog.keyfile import PrivateKey, write_new
 from moorlog.tlog.keys import Algorithm, PublicKey
@@ -67,10 +68,8 @@ def init_witness(path: StrPath, name: str, *, audit: bool = False, ml_dsa: bool 
     """Make a witness in a new or empty directory. What its key states is fixed here, for good."""
     signer = PrivateKey.generate(name, Algorithm.ML_DSA_44 if ml_dsa else Algorithm.ED25519_COSIGNATURE)
     directory = Path(path)
-    directory.mkdir(parents=True, exist_ok=True)
-    if any(entry.name != "lost+found" for entry in directory.iterdir()):
-        raise InputError(f"{directory} is not empty; a witness is only ever made in a new or empty directory")
-    signer.save(directory / "witness.key")  # Of two racing initialisations, only one gets past this.
+    claim_directory(directory, "witness", "data")
+    signer.save(directory / "witness.key")
     write_new(directory / "witness.pub", f"{signer.key}\n".encode())
     database = Database.open(directory / "data", _TABLES, create=True)
     try:

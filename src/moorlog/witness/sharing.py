@@ -8,7 +8,7 @@ from moorlog.client.tiles import Tiles
 from moorlog.errors import InputError, MoorlogError
 from moorlog.tlog.head import Head
 from moorlog.verify.fraud import Fraud, compare
-from moorlog.witness.protocol import Finding, RemoteWitness
+from moorlog.witness.protocol import Finding, RemoteWitness, remote_witnesses
 
 _ANSWER_SECONDS = 30
 
@@ -23,7 +23,7 @@ class Reply(NamedTuple):
 
 def share(head: Head) -> dict[str, Reply]:
     """By its name in the head's policy, what each witness makes of it. A fraud proof is passed to them all."""
-    witnesses = {name: RemoteWitness(key, url) for name, (key, url) in head.policy.witnesses.items() if url}
+    witnesses = remote_witnesses(head.policy)
     if not witnesses:
         raise InputError("the policy has no witness with a URL, so there is nobody to show the head to")
     with ExitStack() as stack:

@@ -17,7 +17,7 @@ from pathlib import Path
 from zlib import crc32
 
 from moorlog.errors import InputError, Unavailable
-from moorlog.log.database import sync_directory
+from moorlog.log.files import sync_directory
 from moorlog.runtime.outbox.spool import Page, Spool
 
 DIRECTORY = "journal"
