@@ -275,7 +275,7 @@ def records() -> Iterator[Way]:
     def plan(data: bytes) -> None:
         # Of our errors, any other kind would be blaming the store for the file.
         try:
-            list(_Plan(log.backend, log.signer(), RecordFile(data, "the input")).build())
+            list(_Plan(log, RecordFile(data, "the input")).build())
         except MoorlogError as error:
             assert isinstance(error, InputError), error
 

@@ -1,5 +1,6 @@
 """The public interface, read off the code: for the reference in docs/cli.md, and for the test that pins it."""
 
+import dis
 import importlib
 import inspect
 from collections.abc import Iterator
@@ -10,9 +11,22 @@ from moorlog.cli import commands
 
 PAGE = Path(__file__).parent.parent / "docs" / "cli.md"
 MARK = "<!-- `make schemas` writes the rest of this page. -->\n"
-MODULES = ("", *(f".runtime.{name}" for name in "aep flow langgraph outbox parked states summary wasm".split()))  # noqa: SIM905
+_RUNTIME = ("aep", "beacons", "flow", "langgraph", "outbox", "parked", "states", "summary", "wasm")
+MODULES = ("", ".verify.credential", *(f".runtime.{name}" for name in _RUNTIME))
 # Users get these from a call, and never construct them.
 RETURNED_ONLY = ("AsyncLog", "AsyncRun", "Instance", "Log", "QueuedRun", "Receipt", "Run")
+# Members that the layers share among themselves. The manual does not name them, and they are not promised.
+INTERNAL = {
+    "Checkpoint": "KIND",
+    "Entry": "checked key_id sign signature",
+    "Head": "cosigned_at log_keys note signatures signed_note state",
+    "Log": "backend",
+    "Policy": "groups log_keys logs public_text quorum_met witnesses",
+    "PublicKey": "algorithm id material verifies",
+    "Rights": "allows",
+    "Signer": "__init__",
+    "Tip": "number",
+}
 
 
 def cli_page() -> str:
@@ -62,8 +76,10 @@ def _members(line: str, value: Any) -> Iterator[str]:
     if inspect.isclass(value):
         made = () if value.__name__ in RETURNED_ONLY else ("__init__",)
         own = [base for base in value.__mro__ if base.__module__.startswith("moorlog")]
-        for name in {name for base in own for name in vars(base) if not name.startswith("_") or name in made}:
-            member = getattr(value, name)
+        names = {name for base in own for name in (*vars(base), *_set_by_init(base))}
+        names -= set(INTERNAL.get(value.__name__, "").split())
+        for name in (name for name in names if not name.startswith("_") or name in made):
+            member = getattr(value, name, None)
             yield from _members(f"{line}.{name}", member if inspect.isroutine(member) else None)
     elif inspect.isfunction(value) or inspect.ismethod(value):
         for at, (name, parameter) in enumerate(inspect.signature(value).parameters.items()):
@@ -71,6 +87,11 @@ def _members(line: str, value: Any) -> Iterator[str]:
                 yield from _need(f"{line} {name}", parameter.default is parameter.empty)
                 if parameter.kind is not parameter.KEYWORD_ONLY:
                     yield f"{line} {name} at {at}"
+
+
+def _set_by_init(kind: type) -> list[str]:
+    steps = dis.get_instructions(init) if inspect.isfunction(init := vars(kind).get("__init__")) else ()
+    return [step.argval for step in steps if step.opname == "STORE_ATTR"]
 
 
 if __name__ == "__main__":

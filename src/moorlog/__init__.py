@@ -17,9 +17,11 @@ from moorlog.errors import (
     VerificationError,
 )
 from moorlog.evidence.computation import open_commitment
-from moorlog.evidence.digest import Digest
-from moorlog.evidence.entry import Entry
-from moorlog.evidence.models import Address, Code, Read
+from moorlog.evidence.digest import Digest, State
+from moorlog.evidence.entry import Entry, LoggedEntry
+from moorlog.evidence.grants import Rights
+from moorlog.evidence.models import Address, Checkpoint, Code, Evidence, ForkReason, Read, Status
+from moorlog.evidence.rules import Tip
 from moorlog.tlog.head import Head
 from moorlog.tlog.keyfile import PrivateKey
 from moorlog.tlog.keys import PublicKey, Signer
@@ -27,7 +29,7 @@ from moorlog.tlog.policy import Policy
 from moorlog.verify import verify
 from moorlog.verify.history import History
 from moorlog.verify.receipt import Receipt
-from moorlog.verify.verdict import Verdict
+from moorlog.verify.verdict import Times, Verdict
 
 # These need LMDB or HTTP, so they load on first use and a verifier never pays for them.
 _LAZY = {
@@ -36,16 +38,20 @@ _LAZY = {
     "AsyncRun": "runtime.aio",
     "Log": "runtime.connection",
     "Run": "runtime.run",
+    "Staleness": "runtime.lineage",
+    "Wait": "log.backend",
     "connect": "runtime.connection",
     "connect_async": "runtime.aio",
     "init": "log.create",
 }
 
 if TYPE_CHECKING:
+    from moorlog.log.backend import Wait
     from moorlog.log.create import init
     from moorlog.log.sequencer import Accepted
     from moorlog.runtime.aio import AsyncLog, AsyncRun, connect_async
     from moorlog.runtime.connection import Log, connect
+    from moorlog.runtime.lineage import Staleness
     from moorlog.runtime.run import Run
 else:
 
@@ -60,15 +66,19 @@ __all__ = [
     "Address",
     "AsyncLog",
     "AsyncRun",
+    "Checkpoint",
     "Code",
     "Conflict",
     "Damaged",
     "Digest",
     "Entry",
+    "Evidence",
+    "ForkReason",
     "Head",
     "History",
     "InputError",
     "Log",
+    "LoggedEntry",
     "Misbehaviour",
     "MoorlogError",
     "NotFound",
@@ -79,12 +89,19 @@ __all__ = [
     "Read",
     "Receipt",
     "Refused",
+    "Rights",
     "Run",
     "Signer",
+    "Staleness",
+    "State",
+    "Status",
+    "Times",
+    "Tip",
     "Unavailable",
     "Unsupported",
     "Verdict",
     "VerificationError",
+    "Wait",
     "connect",
     "connect_async",
     "init",

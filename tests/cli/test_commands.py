@@ -93,7 +93,7 @@ def test_head_proves_growth_and_catches_a_rollback_and_a_rewrite(command, report
     shutil.copytree("log", "rewritten")
     Path("old").write_text(command("head").stdout)
     command("anchor", "state", "--run", "run", "--out", "r")
-    assert "from 2 entries to 3" in command("head", "--since", "old").stderr
+    assert "from size 2 to 3" in command("head", "--since", "old").stderr
     assert report("head", "--since", "r")["consistent_with"] == 3
     for _ in range(3):
         assert report("head", "--since", "r", "--log", "rewritten", code=1)["code"] == "misbehaviour"

@@ -7,10 +7,11 @@ from base64 import b64decode, b64encode
 
 import pytest
 
+from moorlog.verify.credential import did_key, issue
 from tests.explorer.sample import HOSTILE
-from tests.pages import blocks_in, run
+from tests.pages import run_page
 from tests.saved import flipped
-from tests.support import chain
+from tests.support import ROOT, chain
 from tests.vectors import published
 
 
@@ -88,6 +89,13 @@ def test_a_signer_is_named_as_such_only_if_it_was_checked(report, log, log_dir):
     assert ">Signer</th>" in report(receipt, "--signer", log_dir / "keys" / "writer.pub")
 
 
+@pytest.mark.parametrize("envelope", ["jwt", "cose"])
+def test_a_credential_is_shown_as_its_receipt_and_its_issuer(report, log, writer, envelope):
+    page = report(issue(log.run("a").checkpoint(b""), log.policy, writer, envelope))
+    assert listed(page, "What is proven") == ["logged"] and 'aria-label="Checkpoints"' in page
+    assert f"{did_key(writer.key)}</bdi>, on which no claim rests" in page and "cannot check a credential" in page
+
+
 def test_a_long_run_is_shown_by_its_ends(report, log):
     log.submit(chain(log.signer(), "a", 120))
     page = report(history := bytes(log.history("a")))
@@ -110,8 +118,6 @@ def test_each_kind_of_file(report, tmp_path, name, flags, code, words):
     assert words in report(b64decode(vector["file"]), *flags, policy="policy", code=code)
 
 
-def test_the_manual_s_example(tmp_path):
-    (example,) = blocks_in("explorer.md", "console")
-    *commands, shown = example.replace("$ ", "").splitlines()
-    assert shown in run(["sh", "-ec", "\n".join(commands)], tmp_path)
+def test_the_manual_s_example(tmp_path, monkeypatch, command):
+    assert run_page(ROOT / "docs" / "explorer.md", tmp_path, monkeypatch, command) == {"console"}
     assert "<h2>Verified" in (tmp_path / "report.html").read_text(encoding="utf-8")

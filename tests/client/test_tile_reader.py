@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import threading
 from contextlib import closing
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +12,7 @@ from moorlog import NotFound, Policy, VerificationError
 from moorlog.client.tiles import Tiles
 from moorlog.tlog.head import Head
 from moorlog.tlog.merkle import Frontier, leaf_hash
+from tests.loopback import serving
 from tests.saved import flipped
 from tests.support import chain, shared
 
@@ -26,11 +26,14 @@ def files(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def url(files):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=files.parent)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.005]).start()
-        yield f"http://127.0.0.1:{server.server_port}/tessera"
-        server.shutdown()
+def web_root(tmp_path):
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=tmp_path))) as port:
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def url(files, web_root):
+    return f"{web_root}/tessera"
 
 
 class Quiet(SimpleHTTPRequestHandler):
@@ -51,6 +54,20 @@ def test_tessera_s_log_extends_each_of_its_old_heads(request, files, command, wh
         head = json.loads(command("head", "--log", location, "--since", old, "--json").stdout)
         assert (head["size"], head["consistent_with"], head["verified"]) == (15, int(old.suffix[1:]), True)
     assert len(read_all(location, Policy.load(files.parent / "policy"))) == 15
+
+
+def test_published_tiles_are_audited_through_a_plain_web_server(web_root, command, log, log_dir, tmp_path):
+    audit = ("audit", "--log", f"{web_root}/site", "--policy", log_dir / "policy", "--json")
+    for count in (1, 300):
+        before = log.head().size
+        log.submit(chain(log.signer(), f"run-{count}", count))
+        command("publish", log_dir, tmp_path / "site")
+        found = json.loads(command(*audit).stdout)
+        assert found["size"] >= before + count and found["replayed"] >= count
+    assert found["replayed"] < found["size"]
+    bundle = tmp_path / "site" / "tile" / "entries" / "000"
+    bundle.write_bytes(flipped(bundle.read_bytes(), 50))
+    assert json.loads(command(*audit, "--fresh", code=1).stdout)["code"] == "bad_tile"
 
 
 def test_without_a_policy_its_head_is_only_shown(files, url, command, monkeypatch):

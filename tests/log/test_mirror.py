@@ -33,6 +33,8 @@ def test_a_mirror_serves_reads_witnessed_and_outlives_its_source(log_dir, writer
         source.kill()
         moorlog.verify(bytes(alone.history("run")), alone.policy)
         moorlog.verify(bytes(alone.receipt(receipt.checkpoint_id)), alone.policy, state=b"state")
+        overview = web.get(f"{replica.url}/v1/overview").json()
+        assert [it["size"] for it in overview["witnesses"]] == [overview["published_size"]]
         with pytest.raises(Refused, match="is a mirror"):
             alone.run("run").checkpoint(b"")
     assert not list((tmp_path / "mirror").rglob("*.key"))

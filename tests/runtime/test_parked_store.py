@@ -4,7 +4,6 @@ from msgspec.structs import replace
 import moorlog
 from moorlog.evidence.formats import check_run
 from moorlog.runtime.parked import Envelope, InvalidState, ParkedStore, Suspension, Token, TokenMismatch
-from moorlog.runtime.run import Run
 from moorlog.runtime.states import StateStore
 from moorlog.tlog.keyfile import PrivateKey
 from tests.formats import ENVELOPE, as_bytes, before_next_add, race_for
@@ -121,7 +120,7 @@ def test_loading_refuses_a_tip_that_points_at_another_entry(store, log, monkeypa
 
 def test_an_operator_cannot_bring_a_claimed_envelope_back(store, log, states, monkeypatch):
     store.delete("k", store.save("k", WAITING).token)
-    forger = Run(log.backend, PrivateKey.generate(log.signer().key.name), "parked/k")
+    forger = moorlog.Log(log.backend, PrivateKey.generate(log.signer().key.name)).run("parked/k")
     with monkeypatch.context() as lax:
         lax.setattr("moorlog.evidence.rules.authorize", lambda entry, rights, access: rights)
         forged = forger.checkpoint(states.put(WAITING.to_json(), "parked/envelope/v1"))

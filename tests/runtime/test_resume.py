@@ -83,6 +83,7 @@ class Served:
     """A backend that answers as a dishonest operator's server would."""
 
     policy = moorlog.Policy(dishonest.POLICY)
+    origin = dishonest.ORIGIN
 
     def __init__(self, operator, **parts):
         self._operator, self._parts = operator, parts
@@ -108,12 +109,12 @@ def anchored(signer, owner=OWNER):
 
 
 def test_an_operator_cannot_make_up_a_state_in_the_writers_name():
-    log = Log(Served(anchored(FALSE_ALICE, FALSE_OWNER)), NEW_ALICE)
+    made_up = Served(anchored(FALSE_ALICE, FALSE_OWNER))
     with pytest.raises(VerificationError, match="not signed by your key"):
-        log.resume("a", b"a 1")
+        Log(made_up, NEW_ALICE).resume("a", b"a 1")
     with pytest.raises(VerificationError, match="not signed by the pinned owner"):
-        log.resume("a", b"a 1", owner=OWNER.key)
-    assert Log(Served(anchored(ALICE)), NEW_ALICE).resume("a", b"a 1", owner=OWNER.key).tip.sequence == 1
+        Log(made_up, NEW_ALICE, OWNER.key).resume("a", b"a 1")
+    assert Log(Served(anchored(ALICE)), NEW_ALICE, OWNER.key).resume("a", b"a 1").tip.sequence == 1
 
 
 def test_an_old_or_unaudited_head_is_refused_when_asked():

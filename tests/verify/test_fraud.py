@@ -78,6 +78,14 @@ def test_any_change_spoils_a_proof():
     dismiss(file, Tree().policy)
 
 
+def test_a_file_has_one_reading():
+    text, root = bytes(FRAUD).decode(), json.loads(bytes(FRAUD))["prefix_root"]
+    spare_bit = f"{root[:-2]}{chr(ord(root[-2]) + 1)}="
+    for changed in (text.replace("{", '{"origin": "example.com/other",', 1), text.replace(root, spare_bit)):
+        with pytest.raises(InputError, match="proves nothing"):
+            moorlog.verify(changed.encode(), TREE.policy)
+
+
 def test_two_logs_do_not_contradict_each_other():
     other = Tree("example.com/other").fork(0)
     both = Policy(f"log {other.key.key}\n{TREE.policy.text}")

@@ -160,7 +160,7 @@ def test_salted_states_match_only_with_their_salt(log, policy, tmp_path):
     (states / "one").write_bytes(b"yes")
     log.run("a").checkpoint(b"yes", salt=b"s" * 16)
     history = log.history("a")
-    with pytest.raises(VerificationError, match=r"(?s)1 are missing.*--salt"):
+    with pytest.raises(VerificationError, match=r"(?s)1 missing.*--salt"):
         moorlog.verify(history, policy, state=states)
     assert "state" in moorlog.verify(history, policy, state=states, salt=b"s" * 16).established
     (states / "one.salt").write_bytes(b"s" * 16)

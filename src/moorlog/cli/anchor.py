@@ -29,9 +29,7 @@ def anchor(
         Literal["envelope", "flow", "summary"] | None, Option("--format", help="Hold the file to this format's rules.")
     ] = None,
     states: Annotated[Path | None, Option(metavar="DIR", help="Also keep the state in this directory.")] = None,
-    owner: Annotated[
-        str | None, Option(metavar="VKEY", help="With --format, after a key rotation: the log's first owner.")
-    ] = None,
+    owner: options.OwnerOption = None,
     fork_of: Annotated[str | None, Option(metavar="ID", help="Start the run as a fork of this checkpoint.")] = None,
     reason: Annotated[ForkReason | None, Option(help="Why the fork was made.")] = None,
     status: Annotated[Status | None, Option(help="Close the run.")] = None,
@@ -67,8 +65,7 @@ def anchor(
         raise InputError("--reason goes with --fork-of")
     if out and (out.is_dir() or not out.absolute().parent.is_dir()):
         raise InputError(f"cannot write the receipt to {out}, so nothing was anchored")
-    if out and out.exists() and state_file.exists() and out.samefile(state_file):
-        raise InputError(f"the receipt would replace the state in {out}, so nothing was anchored")
+    output.destination(out, inputs=[state_file])
     path, secret, file = options.input_path(state_file), options.load_salt(salt), None
     if file_format:
         from moorlog.cli.formats import FormatFile
@@ -90,13 +87,13 @@ def anchor(
         "policy": provenance.digest_of(run_policy, "--run-policy"),
         "attestation": provenance.digest_of(attestation, "--attestation"),
     }
-    with options.open_log(log, key, key_name, policy) as connection:
+    with options.open_log(log, key, key_name, policy, owner) as connection:
         how |= provenance.used(connection, inputs or [], reads or [])
         writer = connection.run(run) if fork_of is None else connection.fork(fork_of, run, reason=reason)
         if beacons:
             how["beacon"] = keep_beacon(connection, beacons, how["timeout"])
         if file:
-            receipt = file.anchor(connection, writer, states, owner, salt=secret, **how)
+            receipt = file.anchor(connection, writer, states, salt=secret, **how)
         elif states:
             receipt = writer.checkpoint(StateStore(states).put(path, salt=secret), **how)
         else:

@@ -1,6 +1,5 @@
 """`moorlog credential` and `moorlog timestamp`, which each start from a receipt."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,12 +20,12 @@ def credential(
     policy: options.PolicyOption,
     key: Annotated[Path, Option(envvar="MOORLOG_KEY", help="The issuer's private key. Any Ed25519 key will do.")],
     envelope: Annotated[Literal["jwt", "cose"], Option("--format", help="The envelope.")] = "jwt",
-    out: Annotated[Path | None, Option(help="Write to this file, not to stdout.")] = None,
+    out: options.OutOption = None,
 ) -> None:
     """Wrap a receipt as a W3C Verifiable Credential."""
     from moorlog.verify.credential import did_key, issue
 
-    _check_out(out, [receipt, policy], binary=envelope == "cose")
+    out = output.destination(out, binary=envelope == "cose", inputs=[receipt, policy])
     issuer = options.load_key(key, "issuer")
     output.write_result(issue(_read(receipt), Policy.load(policy), issuer, envelope), out)
     output.notice("issuer", did_key(issuer.key))
@@ -43,7 +42,7 @@ def timestamp(
     """Have an authority time-stamp a checkpoint, to prove that it existed by now."""
     from moorlog.client.authority import request_timestamp
 
-    _check_out(out, [], binary=True)
+    out = output.destination(out, binary=True)
     if out and out.is_file():
         raise InputError(f"{out} exists, and an earlier time-stamp cannot be had again; pick another file")
     logged = Receipt.open(_read(receipt), Policy.load(policy))
@@ -54,11 +53,3 @@ def timestamp(
 
 def _read(receipt: Path) -> bytes:
     return read_file(options.input_path(receipt), "receipt", MAX_PROOF_BYTES)
-
-
-def _check_out(out: Path | None, inputs: list[Path], binary: bool) -> None:
-    if out is None or str(out) == "-":
-        if binary and os.isatty(1):
-            raise InputError("this is a binary file; name one with --out")
-    elif out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"the result would replace {out}, which it is made from")

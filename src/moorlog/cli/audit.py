@@ -1,7 +1,6 @@
 """`moorlog audit`."""
 
 import json
-import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -55,11 +54,11 @@ def audit(
     if state and state.exists() and not (state / "data.mdb").exists() and (not state.is_dir() or any(state.iterdir())):
         raise InputError(f"{state} holds something other than an audit; give --state a new or empty directory")
     trusted, pause, signers = Policy.load(policy), options.period(interval), list(map(load_public_key, signer or ()))
-    reader = options.load_key(key, key_name) if key else None
+    reader, token = options.load_reader(key, key_name)
     with ExitStack() as parts:
         origin = ""  # A token names its log, which the head tells. That is public, even where entries are not.
         mint = None if reader is None else lambda: make_token(reader, origin)
-        tiles = parts.enter_context(closing(Tiles(log, token=os.environ.get("MOORLOG_TOKEN") or None, mint=mint)))
+        tiles = parts.enter_context(closing(Tiles(log, retry_for=options.retry_for(), token=token, mint=mint)))
         head = open_head(tiles.head(), trusted)
         origin = head.origin
         if fresh:

@@ -58,9 +58,7 @@ def build(only: str | None = None) -> Any:
         command = getattr(import_module(f"moorlog.cli.{module}"), attribute)
         app.add_typer(command, name=name) if isinstance(command, typer.Typer) else app.command(name)(command)
     root = typer.main.get_command(app)
-    for _, command in leaves(root):
-        for parameter in command.params:
-            _name_value(parameter)
+    _name_values(root)
     return root
 
 
@@ -70,10 +68,14 @@ def leaves(group: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield from leaves(command, f"{path}{name} ") if hasattr(command, "commands") else [(path + name, command)]
 
 
-def _name_value(parameter: Any) -> None:
-    """Typer would show Python's types, such as `<list[Path]>`."""
-    if parameter.metavar is None and isinstance(parameter, typer.core.TyperArgument):
-        parameter.metavar = parameter.name.upper()
-    elif parameter.metavar is None and not parameter.type_descriptor.is_choice:
-        kind = parameter.bare_type().lower()
-        parameter.metavar = "" if parameter.is_flag else "PATH" if "path" in kind else "N" if "int" in kind else "TEXT"
+def _name_values(command: Any) -> None:
+    """Typer would show Python's types, such as `<list[Path]>` and `<bool>`."""
+    for parameter in command.get_params(command.context_class(command)):
+        if parameter.metavar is None and isinstance(parameter, typer.core.TyperArgument):
+            parameter.metavar = parameter.name.upper()
+        elif parameter.metavar is None and not parameter.type_descriptor.is_choice:
+            kind = parameter.bare_type().lower()
+            value = "PATH" if "path" in kind else "N" if "int" in kind else "TEXT"
+            parameter.metavar = "" if parameter.is_flag else value
+    for below in getattr(command, "commands", {}).values():
+        _name_values(below)

@@ -37,11 +37,11 @@ class FormatFile:
             return ParkedStore.run_id(state.reconciler_key)
         return None
 
-    def anchor(self, log: Log, run: Run, states: Path | None, owner: str | None, **options: Any) -> Receipt:
+    def anchor(self, log: Log, run: Run, states: Path | None, **options: Any) -> Receipt:
         """Check the step too. The file is kept in `states`, if given; a flow's has to be kept somewhere."""
         new = self._new
         if states is not None:
-            return Keeper(log, states, owner).append(run, new, **options)
+            return Keeper(log, states).append(run, new, **options)
         if new.state_format != FLOW_FORMAT:
             previous = step_of(log.receipt(index=run.tip.index).entry.checkpoint) if run.tip else None
             check_step(previous, new.after(run.id, run.tip, options["status"]))
@@ -49,6 +49,6 @@ class FormatFile:
         if options["salt"] is not None:
             raise InputError("a flow's versions are kept, and their salt with them; say where with --states")
         states = state_home() / "states"
-        receipt = Keeper(log, states, owner).append(run, new, **options)
+        receipt = Keeper(log, states).append(run, new, **options)
         output.notice("note", f"kept a copy in {states}, to check the next version against; --states picks the place")
         return receipt

@@ -22,9 +22,6 @@ PrefixOption = Annotated[str, Option(help="What the store's run ids start with."
 SecretOption = Annotated[
     Path | None, Option("--secret", metavar="FILE", help="The file whose bytes keep thread ids out of the log.")
 ]
-OwnerOption = Annotated[
-    list[str] | None, Option("--owner", metavar="KEY", help="Believe only keys that this owner of the log granted.")
-]
 
 
 @app.command()
@@ -37,7 +34,7 @@ def backfill(
     prefix: PrefixOption = "langgraph/",
     secret: SecretOption = None,
     outbox: Annotated[Path | None, Option(metavar="DIR", help="The agent's outbox, if not the default one.")] = None,
-    owner: OwnerOption = None,
+    owner: options.OwnerOption = None,
     key: options.KeyOption = None,
     key_name: options.KeyNameOption = None,
     policy: options.TrustOption = None,
@@ -49,13 +46,11 @@ def backfill(
 
     with (
         databases.open_database(store) as database,
-        options.open_log(log, key, key_name, policy) as connection,
+        options.open_log(log, key, key_name, policy, owner) as connection,
         Outbox(connection, outbox) as queue,
         output.progress("Anchoring") as progress,
     ):
-        report = audit.backfill(
-            database, queue, _names(prefix, secret), accept, progress, options.only(owner, "--owner")
-        )
+        report = audit.backfill(database, queue, _names(prefix, secret), accept, progress)
     changes = f", and {counted(report.changes, 'change')} to earlier ones" if report.changes else ""
     summary = f"anchored {counted(report.anchored, 'checkpoint')} with {counted(report.forks, 'fork')}{changes}"
     advice = "" if accept else "; --accept anchors the store as it is"
@@ -69,7 +64,7 @@ def audit(
     writer: Annotated[
         str | None, Option(metavar="NAME", help="Believe only this writer. By default, each thread's first.")
     ] = None,
-    owner: OwnerOption = None,
+    owner: options.OwnerOption = None,
     prefix: PrefixOption = "langgraph/",
     secret: SecretOption = None,
     key: options.KeyOption = None,
@@ -82,12 +77,10 @@ def audit(
 
     with (
         databases.open_database(store) as database,
-        options.open_log(log, key, key_name, policy) as connection,
+        options.open_log(log, key, key_name, policy, owner) as connection,
         output.progress("Auditing") as progress,
     ):
-        report = audit.audit(
-            database, connection, _names(prefix, secret), writer, progress, options.only(owner, "--owner")
-        )
+        report = audit.audit(database, connection, _names(prefix, secret), writer, progress)
     held = f"{counted(report.checkpoints, 'checkpoint')} in {counted(report.threads, 'thread')}"
     _show(report, as_json, f"clean: {held} match the log", f"{_counts(report)}; the store has {held}")
 

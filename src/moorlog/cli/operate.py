@@ -1,6 +1,5 @@
 """Looking after a log's directory: `init`, `check`, `backup`, `restore` and `rotate`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -98,7 +97,7 @@ def restore(
         raise InputError("tiles do not say which key is the log's; give --policy")
     if policy and Policy.load(policy).text != Policy.load(trusted).text:
         raise InputError(f"{directory} goes by its own policy; to use {policy}, copy it over {target.policy}")
-    reader, token = options.load_key(key, key_name) if key else None, os.environ.get("MOORLOG_TOKEN") or None
+    reader, token = options.load_reader(key, key_name)
     with (
         open_copy(source, Policy.load(trusted), reader, token, private=private) as look,
         output.progress("Restoring") as progress,

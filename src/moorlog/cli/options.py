@@ -31,6 +31,11 @@ TrustOption = Annotated[
     Path | None,
     Option("--policy", envvar="MOORLOG_POLICY", help="The log to trust. Without it, a server's word is taken."),
 ]
+OwnerOption = Annotated[
+    list[str] | None,
+    Option("--owner", metavar="VKEY", help="The log's first owner. Believe only keys that it granted."),
+]
+OutOption = Annotated[Path | None, Option(help="Write to this file, not to stdout.")]
 DirArgument = Annotated[Path, Argument(metavar="DIR", help="The log's directory.")]
 TimeoutOption = Annotated[str, Option(metavar="DURATION", help="How long to wait for witnesses.")]
 SaltOption = Annotated[
@@ -44,9 +49,16 @@ _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)(ms|[smhdw])"
 
 
-def open_log(log: str, key: Path | None = None, key_name: str | None = None, policy: Path | None = None) -> "Log":
-    signer, token = load_key(key, key_name) if key else None, os.environ.get("MOORLOG_TOKEN") or None
-    return moorlog.connect(log, key=signer, policy=policy, token=token, retry_for=retry_for())
+def open_log(
+    log: str, key: Path | None, key_name: str | None, policy: Path | None, owner: list[str] | None = None
+) -> "Log":
+    (signer, token), pinned = load_reader(key, key_name), only(owner, "--owner")
+    return moorlog.connect(log, key=signer, policy=policy, owner=pinned, token=token, retry_for=retry_for())
+
+
+def load_reader(key: Path | None, key_name: str | None) -> tuple[PrivateKey | None, str | None]:
+    """The key and the token that were given, either of which reads a private log."""
+    return load_key(key, key_name) if key else None, os.environ.get("MOORLOG_TOKEN") or None
 
 
 def retry_for() -> float:

@@ -12,6 +12,7 @@ from moorlog.cli import options, output
 from moorlog.errors import InputError
 from moorlog.runtime.outbox import Outbox, journal
 from moorlog.runtime.outbox.spool import Spool, default_root
+from moorlog.tlog.text import counted
 
 app = typer.Typer(help="See and deal with entries that wait for the log.")
 
@@ -91,7 +92,7 @@ def retry(
     """Queue held entries again, once the cause is mended. `flush`, or the agent's next checkpoint, sends them."""
     with closing(Spool(_only(path))) as spool, spool.write() as page:
         count = page.release(run)
-    output.line(f"queued {count} entries again")
+    output.line(f"queued {counted(count, 'entry')} again")
 
 
 @app.command()

@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -38,15 +38,28 @@ def table(rows: Sequence[Sequence[str]]) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def destination(out: Path | None, *, binary: bool = False, inputs: Iterable[str | Path] = ()) -> Path | None:
+    """The file that `--out` names, or None for stdout, once it is known that writing there does no harm."""
+    if out is None or str(out) == "-":
+        if binary and sys.stdout.isatty():
+            raise InputError("the result is a binary file; name one with --out")
+        return None
+    if holds_private_key(out):
+        raise InputError(f"{out} holds a private key, which is never overwritten; pick another file")
+    for given in inputs:
+        with suppress(OSError, ValueError):  # One of them names no file.
+            if out.samefile(given):
+                raise InputError(f"the result would replace {out}, which it is made from; pick another file")
+    return out
+
+
 def write_result(data: bytes, out: Path | None) -> None:
     """Write a file's exact bytes to `out`, or to stdout. Only a terminal gets them escaped."""
-    if out is not None and str(out) != "-":
+    if file := destination(out):
         try:
-            if holds_private_key(out):
-                raise InputError(f"{out} holds a private key, which is never overwritten; pick another file")
-            out.write_bytes(data)
+            file.write_bytes(data)
         except OSError as error:
-            raise InputError(f"cannot write {out}: {error.strerror}") from None
+            raise InputError(f"cannot write {file}: {error.strerror}") from None
     elif sys.stdout.isatty():
         print("\n".join(map(escape, data.decode(errors="backslashreplace").split("\n"))), end="")
     else:

@@ -16,13 +16,11 @@ from moorlog.tlog.text import counted, decode_saved, read_file, to_base64
 from moorlog.verify.history_file import MAX_HISTORY_BYTES, HistoryFile, is_history
 from moorlog.verify.receipt import Receipt
 
-OutOption = Annotated[Path | None, Option(help="Write to this file, not to stdout.")]
-
 
 def prove(
     checkpoint_id: Annotated[str, Argument(help="The checkpoint to get a receipt for, or an old receipt to upgrade.")],
     log: options.LogOption,
-    out: OutOption = None,
+    out: options.OutOption = None,
     wait: Annotated[Wait | None, Option(help="By default, witnessed if the policy has a quorum.")] = None,
     timeout: options.TimeoutOption = "30s",
     key: options.KeyOption = None,
@@ -53,7 +51,7 @@ def _saved_receipt(name: str) -> bytes | None:
 def history(
     run: Annotated[str, Argument(help="The run to prove. If there is none, that is proved.")],
     log: options.LogOption,
-    out: OutOption = None,
+    out: options.OutOption = None,
     latest: Annotated[bool, Option("--latest", help="Prove only which checkpoint is its latest.")] = False,
     inputs: Annotated[bool, Option("--inputs", help="Also prove every checkpoint that it came from.")] = False,
     timeout: options.TimeoutOption = "30s",
@@ -63,9 +61,9 @@ def history(
     as_json: options.JsonOption = False,
 ) -> None:
     """Get the proof of a run's whole history."""
-    to_stdout = out is None or str(out) == "-"
-    if to_stdout and (as_json or os.isatty(1)):
-        raise InputError("a history is a binary file; name one with --out")
+    to_stdout = output.destination(out, binary=True) is None
+    if to_stdout and as_json:
+        raise InputError("--json takes stdout, so name a file for the history with --out")
     with options.open_log(log, key, key_name, policy) as connection:
         proof = connection.history(run, latest=latest, inputs=inputs, timeout=options.duration(timeout))
     output.write_result(bytes(proof), out)
@@ -109,7 +107,7 @@ def head(
     else:
         output.write_result(note, None)
         if old:
-            output.notice("consistent", f"the log has only grown, from {old_size} entries to {state.size}")
+            output.notice("consistent", f"the log has only grown, from size {old_size} to {state.size}")
 
 
 def read_head(path: Path) -> bytes:

@@ -11,9 +11,8 @@ import typer
 from typer import Argument, Option
 
 from moorlog.cli import options, output
-from moorlog.errors import InputError
 from moorlog.runtime.aep import RecordKind, export_records, import_records
-from moorlog.tlog.keyfile import holds_private_key, load_public_key
+from moorlog.tlog.keyfile import load_public_key
 from moorlog.tlog.keys import PublicKey
 
 _WARNINGS_SHOWN = 10
@@ -29,6 +28,7 @@ def import_(
     skip_invalid: Annotated[
         bool, Option("--skip-invalid", help="Import the runs that have no bad record, and exit 1 if any has.")
     ] = False,
+    owner: options.OwnerOption = None,
     key: options.KeyOption = None,
     key_name: options.KeyNameOption = None,
     policy: options.TrustOption = None,
@@ -36,7 +36,7 @@ def import_(
 ) -> None:
     """Anchor AEP checkpoint records, in any order."""
     name, data = ("stdin", sys.stdin.buffer.read()) if str(file) == "-" else (str(file), file.read_bytes())
-    with options.open_log(log, key, key_name, policy) as connection, output.progress("Importing") as progress:
+    with options.open_log(log, key, key_name, policy, owner) as connection, output.progress("Importing") as progress:
         report = import_records(
             connection, data, name, record_key=_record_key(record_key), skip_invalid=skip_invalid, progress=progress
         )
@@ -66,15 +66,13 @@ def export(
     log: options.LogOption,
     kind: Annotated[RecordKind, Option(help="Which AEP records to write.")] = "evidence",
     run: Annotated[str | None, Option(help="Only this run.")] = None,
-    out: Annotated[Path | None, Option(help="Write to this file, not to stdout.")] = None,
+    out: options.OutOption = None,
     key: options.KeyOption = None,
     key_name: options.KeyNameOption = None,
     policy: options.TrustOption = None,
 ) -> None:
     """Write the checkpoints as AEP records, in JSON Lines."""
-    out = None if str(out) == "-" else out
-    if out and holds_private_key(out):
-        raise InputError(f"{out} holds a private key, which is never overwritten; pick another file")
+    out = output.destination(out)
     to_terminal = out is None and sys.stdout.isatty()
     with options.open_log(log, key, key_name, policy) as connection:
         # Asked first, so that an unknown run does not empty the file.

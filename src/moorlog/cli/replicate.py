@@ -1,6 +1,5 @@
 """`moorlog publish` and `moorlog mirror`."""
 
-import os
 import time
 from contextlib import closing
 from pathlib import Path
@@ -80,7 +79,7 @@ def mirror(
 
     listener = serving.Listener(listen, tls_cert, tls_key, options.period(request_timeout), access_log)
     trusted, pause = Policy.load(policy), options.period(interval)
-    reader, token = options.load_key(key, key_name) if key else None, os.environ.get("MOORLOG_TOKEN") or None
+    reader, token = options.load_reader(key, key_name)
     with listener.bind() as bound, open_copy(log, trusted, reader, token, private=private) as look:
         with output.progress("Mirroring") as progress:
             prepare_mirror(Directory(directory), trusted, look, progress)

@@ -24,8 +24,8 @@ def report(*, out: OutOption, file: Path, policy: Path, **flags: Any) -> None:
 
     values = (it for value in flags.values() for it in (value if isinstance(value, list) else [value]))
     inputs = [file, policy, *(it for it in values if isinstance(it, str | Path))]
-    if str(out) == "-" or (out.exists() and any(_is_same(out, given) for given in inputs)):
-        raise InputError("--out must be a file, and not the proof, the policy, the state or another input")
+    if output.destination(out, inputs=inputs) is None:
+        raise InputError("--out must be a file, since the verdict goes to stdout")
     data, trusted = read_file(options.input_path(file), "proof", MAX_HISTORY_BYTES), Policy.load(policy)
     for role in ("signer", "owner", "auditor"):
         flags[role] = [str(load_public_key(source)) for source in flags[role] or ()]
@@ -42,13 +42,6 @@ def report(*, out: OutOption, file: Path, policy: Path, **flags: Any) -> None:
             output.write_result(report_page(evidence, error), out)
             raise
     output.write_result(report_page(evidence, verdict), out)
-
-
-def _is_same(out: Path, given: str | Path) -> bool:
-    try:
-        return out.samefile(given)
-    except (OSError, ValueError):  # It names no file, as a key or a salt that is given inline does not.
-        return False
 
 
 # It takes every flag that `verify` takes.

@@ -81,7 +81,8 @@ def report_page(evidence: Evidence, outcome: Verdict | VerificationError) -> byt
     )
     caveat = "A report is only as honest as whoever made it. If that was not you, save the evidence, and verify it "
     footer = tag("footer", tag("p", caveat, "yourself, with a policy and keys from someone you trust."))
-    style, script = _static("base.css") + _static("report.css"), _bundle("report.js", set())
+    style = _static("base.css") + _static("report.css")
+    script = "" if verdict and verdict.issuer else _bundle("report.js", set())  # Without it, the button stays hidden.
     hashes = [f"'sha256-{to_base64(sha256(text.encode()).digest())}'" for text in (style, script)]
     allowed = "default-src 'none'; style-src {}; script-src {}; base-uri 'none'; form-action 'none'".format(*hashes)
     head = Markup(
@@ -100,7 +101,7 @@ def report_page(evidence: Evidence, outcome: Verdict | VerificationError) -> byt
 
 def _findings(evidence: Evidence, verdict: Verdict) -> Iterator[Markup]:
     subject = describe_subject(verdict)
-    tally = f"{len(verdict.established)} of {len(CLAIMS)} claims are established, in the log "
+    tally = f"This establishes {len(verdict.established)} of {len(CLAIMS)} claims, in the log "
     yield banner("good", "Verified", f"{subject[0].upper()}{subject[1:]}.", [tally, identifier(verdict.origin), "."])
     if verdict.time and (side := verdict.time.claim_outside):
         yield banner("warn", "The claimed time is wrong", f"The runtime claims a time {side} the proven interval.")
@@ -111,9 +112,15 @@ def _findings(evidence: Evidence, verdict: Verdict) -> Iterator[Markup]:
     if is_history(evidence.file) and verdict.kind != "absence":
         history = History(evidence.file, evidence.policy)
         yield from _lineage([*history.ancestry, *history.checkpoints], verdict)
-    elif verdict.checkpoint_id and not verdict.issuer:
-        receipt = Receipt.open(evidence.file, evidence.policy)
+    elif verdict.checkpoint_id:
+        receipt = Receipt.open(_receipt_in(evidence.file) if verdict.issuer else evidence.file, evidence.policy)
         yield from _lineage([LoggedEntry(receipt.index, receipt.entry)], verdict)
+
+
+def _receipt_in(credential: bytes) -> bytes:
+    from moorlog.verify.credential.document import unwrap
+
+    return unwrap(credential)[1]
 
 
 def _claims(title: str, details: dict[str, str], badge: Markup, wording: str) -> Markup:
@@ -201,7 +208,8 @@ def _asked(evidence: Evidence) -> Markup:
 
 
 def _evidence(evidence: Evidence, verdict: Verdict | None) -> Markup:
-    is_receipt = verdict and verdict.kind == "receipt" and not verdict.issuer
+    issuer = verdict.issuer if verdict else None
+    is_receipt = verdict and verdict.kind == "receipt" and not issuer
     name = "evidence.history" if is_history(evidence.file) else "evidence.tlog-proof" if is_receipt else "evidence"
     links = (
         tag(
@@ -237,12 +245,17 @@ def _evidence(evidence: Evidence, verdict: Verdict | None) -> Markup:
         data_lacking=json.dumps(lacking),
     )
     how = "A second verifier in this page can check the evidence as of the report's time, apart from any other file."
+    about: dict[str, Content] = {
+        "Credential's issuer": issuer and [identifier(issuer), ", on which no claim rests"],
+        "Size": f"{len(evidence.file):,} bytes",
+        "SHA-256": identifier(sha256(evidence.file).hexdigest()),
+    }
     return card(
         "The evidence",
-        facts({"Size": f"{len(evidence.file):,} bytes", "SHA-256": identifier(sha256(evidence.file).hexdigest())}),
+        facts(about),
         tag("pre", command),
         tag("div.actions", links, again),
-        tag("p.note", how),
+        tag("p.note", "The verifier in this page cannot check a credential; run the command." if issuer else how),
         tag("p", id="outcome", role="status"),
     )
 

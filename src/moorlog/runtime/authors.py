@@ -1,36 +1,64 @@
 """Whether entries that the log gives in a writer's name are that writer's. An operator can log anything."""
 
+import logging
+from typing import TYPE_CHECKING
+
 from moorlog.errors import Refused, VerificationError
 from moorlog.evidence.entry import LoggedEntry
 from moorlog.evidence.grants import GrantChain
-from moorlog.evidence.rules import check_writer
-from moorlog.runtime.connection import Log
+from moorlog.evidence.rules import Tip, check_writer
 from moorlog.tlog.keyfile import load_public_key
 from moorlog.tlog.keys import PublicKey
 from moorlog.verify import KeySource
 
+if TYPE_CHECKING:
+    from moorlog.runtime.connection import Log
+
+_ADVICE = "pin the log's owner with connect(owner=) or --owner"
+logger = logging.getLogger("moorlog")
+
 
 class Authors:
-    """`owner` pins the key that began the log's grants. A directory knows its own."""
+    """`owner` is the key that began the log's grants, by default the one that the connection pins."""
 
-    def __init__(self, log: Log, owner: KeySource | None = None) -> None:
-        owner = log.known_owner if owner is None else owner
+    def __init__(self, log: "Log", owner: KeySource | None = None) -> None:
+        owner = log._owner if owner is None else owner
         self._log, self._owner = log, None if owner is None else load_public_key(owner)
         # An index, and all the grants up to it.
         self._grants: tuple[int, list[LoggedEntry]] = (-1, [])
 
-    def check(self, entries: list[LoggedEntry], key: PublicKey | None) -> None:
-        """Each must be signed by `key`, or one that the pinned owner had granted. With neither, any grant counts."""
+    def check_tip(self, tip: Tip, key: PublicKey) -> None:
+        """Before `key` extends a run: its next entry vouches for the tip, and takes on the tip's labels.
+
+        A tip in another's name needs no check, since the rules let nobody extend that.
+        """
+        if tip.writer != key.name:
+            return
+        receipt = self._log.receipt(entry_id=tip.entry_id)
+        if not receipt.entry.is_signed_by(key):
+            self.check([LoggedEntry(receipt.index, receipt.entry)], None)
+            if not self._owner:
+                logger.warning(
+                    "another key signed the tip of run %r, and that it was granted is the operator's word; %s",
+                    tip.run_id,
+                    _ADVICE,
+                )
+
+    def check(self, entries: list[LoggedEntry], key: PublicKey | None, grants: list[LoggedEntry] | None = None) -> None:
+        """Each must be signed by `key`, or one that the pinned owner had granted. With neither, any grant counts.
+
+        The log is asked for its `grants` unless they are given.
+        """
         others = [it for it in entries if not (key and it.entry.is_signed_by(key))]
         if not others:
             return
         if key and not self._owner:
             raise VerificationError(
                 f"the log's entry {others[0].index} is in your name, but not signed by your key {key.label!r}; "
-                "if that was rotated, pin the log's owner with owner= or --owner",
+                f"if that was rotated, {_ADVICE}",
                 "foreign_entry",
             )
-        grants, chain = self._grants_before(max(it.index for it in others)), GrantChain(self._log.origin)
+        grants, chain = grants or self._grants_before(max(it.index for it in others)), GrantChain(self._log.origin)
         if self._owner and not (grants and grants[0].entry.is_signed_by(self._owner)):
             raise VerificationError(
                 f"the log's first entry is not signed by the pinned owner {self._owner.label!r}", "foreign_entry"

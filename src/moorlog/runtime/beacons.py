@@ -12,6 +12,8 @@ from moorlog.tlog.keyfile import write_new
 from moorlog.tlog.text import StrPath
 from moorlog.verify.beacon import commitment, file_name
 
+__all__ = ["keep_beacon"]
+
 
 def keep_beacon(log: Log, directory: StrPath, timeout: float = TIMEOUT) -> Head:
     """The log's newest witnessed head, once it is durable in `directory`, where `verify` can find it."""

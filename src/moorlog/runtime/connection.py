@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import timedelta
+from functools import cached_property
 from itertools import islice
 from typing import Self, SupportsBytes, TypeVar
 
 from msgspec import UNSET
 
-from moorlog.errors import InputError, Misbehaviour, NotFound, NotLatest, Unavailable, VerificationError
+from moorlog.errors import InputError, Misbehaviour, NotFound, NotLatest, Refused, Unavailable, VerificationError
 from moorlog.evidence.computation import label_set
 from moorlog.evidence.digest import State
 from moorlog.evidence.entry import Entry, LoggedEntry
@@ -21,8 +22,9 @@ from moorlog.log.directory import Directory
 from moorlog.log.local import LocalLog
 from moorlog.log.sequencer import Result
 from moorlog.runtime import lineage
+from moorlog.runtime.authors import Authors
 from moorlog.runtime.lineage import Staleness, Subject
-from moorlog.runtime.resume import check_latest, own_tip
+from moorlog.runtime.resume import check_latest
 from moorlog.runtime.run import Run
 from moorlog.tlog.head import Head
 from moorlog.tlog.keyfile import PrivateKey, load_public_key
@@ -42,6 +44,7 @@ def connect(
     *,
     key: Signer | StrPath | None = None,
     policy: Policy | StrPath | None = None,
+    owner: KeySource | None = None,
     token: str | None = None,
     retry_for: float = 10,
     log_key: Signer | None = None,
@@ -49,12 +52,14 @@ def connect(
     """Open the log in a directory or at a URL. Given several URLs of one log, use whichever answers.
 
     `key` signs entries: a `Signer` or a key file, and by default the directory's own. `policy` says which log
-    to trust; without it, a server is taken at its word about its key. A private log is read with `key`, or
-    with a `token`. A server that fails is tried again for `retry_for` seconds. `log_key` signs a directory's
-    heads, where that key is not a file in it.
+    to trust; without it, a server is taken at its word about its key. `owner` pins the key that began the log's
+    grants, which then vouch for the writer's earlier keys; a directory knows its own. A private log is read with
+    `key`, or with a `token`. A server that fails is tried again for `retry_for` seconds. `log_key` signs a
+    directory's heads, where that key is not a file in it.
     """
     signer = PrivateKey.load(key) if isinstance(key, str | os.PathLike) else key
     trusted = Policy.load(policy) if isinstance(policy, str | os.PathLike) else policy
+    pinned = None if owner is None else load_public_key(owner)
     if not isinstance(log, str | os.PathLike):
         if not log or not all("://" in url for url in log):
             raise InputError("a list of places for one log must be of URLs")
@@ -62,7 +67,7 @@ def connect(
     if isinstance(log, str) and "://" in log:
         from moorlog.client.remote import RemoteLog
 
-        return Log(RemoteLog(log, trusted, signer, token, retry_for), signer)
+        return Log(RemoteLog(log, trusted, signer, token, retry_for), signer, pinned)
     local = LocalLog(log, log_key)
     if local.policy.witnesses:
         from moorlog.witness.witnessed import WitnessedLog
@@ -74,16 +79,18 @@ def connect(
     except VerificationError:
         local.close()
         raise
-    return Log(local, signer, local.directory)
+    return Log(local, signer, pinned, local.directory)
 
 
 class Log:
     """A connection to one log. Threads may share it."""
 
-    def __init__(self, backend: Backend, key: Signer | None, directory: Directory | None = None) -> None:
-        self.backend, self._key, self._directory = backend, key, directory
-        # The file of the owner's public key, if the log is a directory that has it.
-        self.known_owner = known if directory and (known := directory.keys / "owner.pub").exists() else None
+    def __init__(
+        self, backend: Backend, key: Signer | None, owner: KeySource | None = None, directory: Directory | None = None
+    ) -> None:
+        if owner is None and directory and (known := directory.keys / "owner.pub").exists():
+            owner = known
+        self.backend, self._key, self._owner, self._directory = backend, key, owner, directory
         self._closing = ExitStack()
         self._closing.callback(backend.close)
 
@@ -98,7 +105,7 @@ class Log:
     def close(self) -> None:
         self._closing.close()
 
-    def on_close(self, callback: Callable[[], object]) -> None:
+    def _on_close(self, callback: Callable[[], object]) -> None:
         """Have `close` call this first, while the log can still be used. The newest is called first."""
         self._closing.callback(callback)
 
@@ -119,12 +126,27 @@ class Log:
     # Writing
 
     def run(self, run_id: str) -> Run:
-        """Start a run, or continue one from its tip."""
-        return Run(self.backend, self.signer(), run_id)
+        """Start a run, or continue one from its tip, which must be this writer's own."""
+        signer = self.signer()
+        return Run(self, signer, run_id, self._own_tip(run_id, signer.key))
 
-    def fork(self, checkpoint_id: str, run_id: str, *, reason: ForkReason | None = None) -> Run:
-        """Start a run that branches from a checkpoint. It is logged with its first checkpoint."""
-        return Run(self.backend, self.signer(), run_id, self.receipt(checkpoint_id).entry, reason)
+    def fork(self, checkpoint: Receipt | str, run_id: str, *, reason: ForkReason | None = None) -> Run:
+        """Start a run that branches from a checkpoint, given by receipt or id. It is logged with its first entry."""
+        signer, source = self.signer(), self._source(checkpoint).entry
+        return Run(self, signer, run_id, self._own_tip(run_id, signer.key), source, reason)
+
+    def _source(self, checkpoint: Receipt | str) -> Receipt:
+        return checkpoint if isinstance(checkpoint, Receipt) else self.receipt(checkpoint)
+
+    def _own_tip(self, run_id: str, key: PublicKey) -> Tip | None:
+        check_id(run_id, "a run id")
+        if tip := self.backend.tip(run_id):
+            self._authors.check_tip(tip, key)
+        return tip
+
+    @cached_property
+    def _authors(self) -> Authors:
+        return Authors(self)
 
     def submit(self, entries: Iterable[bytes | SupportsBytes], *, receipts: bool = False) -> list[Result]:
         """Log ready-signed entries in order. Each gets an `Accepted`, or a `Refused` that is not raised."""
@@ -220,26 +242,29 @@ class Log:
         state: State,
         *,
         salt: bytes | None = None,
-        owner: KeySource | None = None,
         auditor: KeySource | Iterable[KeySource] | None = None,
         max_age: float | timedelta | None = None,
         timeout: float = TIMEOUT,
     ) -> Run:
         """Continue a run, if `state` is provably its latest. Otherwise raise `NotLatest`, which says what it is.
 
-        The tip must be signed by this connection's key or, after a rotation, by one that `owner` granted; a
-        directory knows its owner. `owner`, `auditor` and `max_age` are as in `verify`.
+        The tip must be signed by this connection's key or, after a rotation, by one that its pinned owner granted.
+        `auditor` and `max_age` are as in `verify`.
         """
         signer, latest = self.signer(), self.history(run_id, latest=True, timeout=timeout)
-        owner = self.known_owner if owner is None else owner
-        verify(latest, self.policy, absent=not latest.checkpoints, owner=owner, auditor=auditor, max_age=max_age)
-        proven = own_tip(latest, signer.key, owner_is_pinned=owner is not None)
+        verify(latest, self.policy, absent=not latest.checkpoints, owner=self._owner, auditor=auditor, max_age=max_age)
+        if not latest.checkpoints:
+            raise NotLatest(f"the log proves that it has no run {run_id!r}", "unknown")
+        proven = latest.checkpoints[-1].entry
+        if proven.writer != signer.key.name:
+            raise Refused(f"run {run_id!r} belongs to another writer, {proven.writer!r}; fork it", "not_run_owner")
+        self._authors.check(latest.checkpoints, signer.key, latest.grants)
         check_latest(proven, state, salt, lambda: self.history(run_id, timeout=timeout))
-        run = Run(self.backend, signer, run_id)
-        if run.tip is None or run.tip.entry_id != proven.id:
+        tip = self.backend.tip(run_id)
+        if tip is None or tip.entry_id != proven.id:
             checkpoint_id = proven.checkpoint.evidence.checkpoint_id
             raise NotLatest(f"run {run_id!r} has just moved on from {checkpoint_id!r}", "older", checkpoint_id)
-        return run
+        return Run(self, signer, run_id, tip)
 
     def prove_inclusion(self, index: int, size: int | None = None) -> list[bytes]:
         """The RFC 6962 inclusion path of an entry in the tree of `size`, by default the newest."""

@@ -3,30 +3,10 @@
 from collections.abc import Callable
 from itertools import takewhile
 
-from moorlog.errors import NotLatest, Refused, VerificationError
+from moorlog.errors import NotLatest, VerificationError
 from moorlog.evidence.digest import SALTED, Digest, State, check_state, digests_of, is_checkable
 from moorlog.evidence.entry import Entry
-from moorlog.tlog.keys import PublicKey
 from moorlog.verify.history import History
-
-
-def own_tip(history: History, key: PublicKey, *, owner_is_pinned: bool) -> Entry:
-    """The run's tip, if it is this writer's.
-
-    Grants alone do not show that: an operator can make up a whole log, with its own key under the writer's name.
-    """
-    if not history.checkpoints:
-        raise NotLatest(f"the log proves that it has no run {history.run_id!r}", "unknown")
-    tip = history.checkpoints[-1].entry
-    if tip.writer != key.name:
-        raise Refused(f"run {history.run_id!r} belongs to another writer, {tip.writer!r}; fork it", "not_run_owner")
-    if not owner_is_pinned and not tip.is_signed_by(key):
-        raise VerificationError(
-            f"the tip of run {history.run_id!r} is in your name, but not signed by your key {key.label!r}; "
-            "if that was rotated, pin the log's owner with owner=",
-            "foreign_entry",
-        )
-    return tip
 
 
 def check_latest(tip: Entry, state: State, salt: bytes | None, whole: Callable[[], History]) -> None:

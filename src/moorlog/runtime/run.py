@@ -1,20 +1,25 @@
 """A writer's handle on one run."""
 
 import threading
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
+
+from msgspec.structs import replace
 
 from moorlog.errors import Conflict, Unavailable
 from moorlog.evidence.computation import Provenance
 from moorlog.evidence.digest import State, digest_state
 from moorlog.evidence.draft import new_evidence, next_checkpoint
 from moorlog.evidence.entry import Entry
-from moorlog.evidence.models import ForkReason, Status, check_id
+from moorlog.evidence.models import ForkReason, Status
 from moorlog.evidence.rules import Tip, extend_run
-from moorlog.log.backend import TIMEOUT, Backend, Wait
+from moorlog.log.backend import TIMEOUT, Wait
 from moorlog.tlog.head import Head
 from moorlog.tlog.keys import Signer
 from moorlog.verify.beacon import commitment
 from moorlog.verify.receipt import Receipt
+
+if TYPE_CHECKING:
+    from moorlog.runtime.connection import Log
 
 
 def check_source(run_id: str, tip: Tip | None, source: Entry | None) -> None:
@@ -31,20 +36,19 @@ class Run:
 
     def __init__(
         self,
-        backend: Backend,
+        log: "Log",
         signer: Signer,
         run_id: str,
+        tip: Tip | None,
         source: Entry | None = None,
         reason: ForkReason | None = None,
     ) -> None:
-        check_id(run_id, "a run id")
-        self.id, self._backend, self._signer = run_id, backend, signer
+        check_source(run_id, tip, source)
+        self.id, self.tip, self._log, self._backend, self._signer = run_id, tip, log, log.backend, signer
         self._source, self._reason = source, reason
         self._lock = threading.Lock()
         # Entries that were sent with no answer. Any one of them may be the tip.
         self._unanswered: set[str] = set()
-        self.tip: Tip | None = backend.tip(run_id)
-        check_source(run_id, self.tip, source)
 
     def checkpoint(
         self,
@@ -88,19 +92,21 @@ class Run:
                 **provenance,
             )
             entry = Entry.sign(body, self._signer)
+            # An entry that breaks the rules is never sent, since a dishonest log might take it.
+            extended = extend_run(tip, entry, body, -1, source)
             try:
                 receipt = self._backend.add(entry, wait, timeout)
             except Unavailable:
                 self._unanswered.add(entry.id)
                 raise
-            self.tip = extend_run(tip, entry, body, receipt.index, source)
+            self.tip = replace(extended, index=receipt.index)
             self._unanswered.clear()
         return receipt
 
     def refresh(self) -> Tip | None:
         """Take the log's tip as the one to continue from."""
         with self._lock:
-            self.tip = self._backend.tip(self.id)
+            self.tip = self._log._own_tip(self.id, self._signer.key)
             return self.tip
 
     def _find(self, entry_id: str) -> Entry | None:

@@ -79,17 +79,20 @@ class ExplorerRoutes:
         with log.store.snapshot() as snapshot:
             head, published = log.newest_head(snapshot), log.sealed_head(snapshot)
         size, times = (published.size, published.witnesses()) if published else (None, {})
+        standings = self._service.collector.standings
+        newest = {name: (it.size, it.cosigned_at) for name, it in standings.items() if it.cosigned_at}
+        for name, at in times.items():  # A mirror asks no witness, and has only the head that it was given.
+            newest[name] = max(newest.get(name, (0, 0)), (size or 0, at))
         witnesses = [
             WitnessStanding(
                 name=_printable(name),
-                # A mirror asks no witness, and has only the head that it was given.
-                size=standing.size if standing.cosigned_at else size if name in times else None,
-                cosigned_at=standing.cosigned_at or times.get(name),
+                size=newest[name][0] if name in newest else None,
+                cosigned_at=newest[name][1] if name in newest else None,
                 answering=standing.problem is None,  # The problem itself may name the witness's URL.
                 fraud_listed_at=accusations.listed_at.get(name),
                 fraud=fraud.file if (fraud := accusations.proven.get(name)) else None,
             )
-            for name, standing in self._service.collector.standings.items()
+            for name, standing in standings.items()
         ]
         quorum = log.policy.quorum and _printable(log.policy.quorum)
         return document(Overview(int(time.time()), head.note.decode(), size, quorum, witnesses))

@@ -78,7 +78,7 @@ def verify(
             raise InputError(f"the receipt is over the limit of {MAX_PROOF_BYTES:,} bytes")
         kind, check = "receipt", verify_receipt
     elif data.startswith(COSE_MAGIC) or opening.startswith(_JWT_MAGIC):
-        from moorlog.verify.credential import verify_credential
+        from moorlog.verify.credential.document import verify_credential
 
         kind, check = "credential", verify_credential
     elif opening.startswith(("{", "[")) and FRAUD in decode_saved(data[:MAX_PROOF_BYTES], "replace"):
@@ -97,7 +97,7 @@ def verify(
         if error.code in ("bad_state", "unreadable", "missing_extra"):
             raise
         raise VerificationError(f"the {kind} is damaged: {error}", "malformed") from None
-    verdict.demand(demands.required())
+    demands.check_met(verdict)
     return verdict
 
 

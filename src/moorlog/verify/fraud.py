@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from moorlog.errors import InputError, Misbehaviour, VerificationError
+from moorlog.evidence.canonical import read_json
 from moorlog.tlog.head import Head
 from moorlog.tlog.merkle import Frontier, HashReader, old_root_in, verify_consistency
 from moorlog.tlog.policy import Policy
@@ -51,11 +52,14 @@ class Fraud:
             if len(data) > MAX_FRAUD_BYTES:
                 raise InputError(f"it is over the limit of {MAX_FRAUD_BYTES:,} bytes")
             listed = Annotated[list[FraudFile], msgspec.Meta(min_length=1)]
-            found = msgspec.json.decode(decode_saved(data), type=FraudFile | listed)
+            written = read_json(decode_saved(data))
+            found = msgspec.convert(written, FraudFile | listed)
+            if msgspec.to_builtins(found) != written:
+                raise InputError("its hashes are not in canonical base64")
             if isinstance(found, list):  # A witness's list, which may be about other logs too.
                 found = next((file for file in found if policy.log_keys(file.origin)), found[0])
             return cls(found, policy)
-        except (msgspec.DecodeError, InputError, VerificationError) as error:
+        except (msgspec.ValidationError, InputError, VerificationError) as error:
             raise InputError(f"the file proves nothing against any log: {error}", "false_accusation") from None
 
     def error(self) -> Misbehaviour:

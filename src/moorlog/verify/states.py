@@ -84,11 +84,11 @@ def claim_states(verdict: Verdict, history: History, path: Path, demands: Demand
         [checkpoint_id for checkpoint_id, found in verdict.states.items() if found == outcome]
         for outcome in ("match", "differ", "missing")
     )
-    counts = f"{len(match)} match, {len(differ)} differ and {len(missing)} are missing"
+    counts = f"{len(match)} matching, {len(differ)} different and {len(missing)} missing"
     if differ or (missing and not demands.allow_missing):
         advice = "" if differ else _MISSING_ADVICE
         error = VerificationError(
-            f"of the run's states, {counts}{_listed('differs', differ)}{_listed('missing', missing)}{advice}",
+            f"the run's states: {counts}{_listed('differs', differ)}{_listed('missing', missing)}{advice}",
             "state_mismatch" if differ else "state_missing",
         )
         error.details = {"states": verdict.states}

@@ -55,13 +55,15 @@ class Demands(Struct, frozen=True, kw_only=True):
         if (self.timestamp is None) != (self.tsa_root is None):
             raise InputError("a time-stamp (--timestamp) and its authority's root (--tsa-root) go together")
 
-    def required(self) -> Iterable[str]:
+    def check_met(self, verdict: "Verdict") -> None:
         implied = {
             "signed": self.signers or self.owner,
             "state": self.state is not None and not self.allow_missing,
             "audited": self.auditors,
         }
-        return [claim for claim in CLAIMS + RULED_FORMATS if implied.get(claim) or claim in self.require]
+        for claim in CLAIMS + RULED_FORMATS:
+            if (implied.get(claim) or claim in self.require) and (lack := _lack(verdict, claim)):
+                raise VerificationError(f"`{claim}` is not established: {lack}", "claim_missing")
 
     def check_subject(self, run_id: str | None, checkpoint_ids: Iterable[str], absent: bool = False) -> None:
         if self.run is not None and self.run != run_id:
@@ -131,21 +133,17 @@ class Verdict(Struct, kw_only=True):
     # The did:key that wrapped the receipt as a credential. Anyone can do that, so no claim rests on it.
     issuer: str | None = None
 
-    def demand(self, claims: Iterable[str]) -> None:
-        for claim in claims:
-            if lack := self._lack(claim):
-                raise VerificationError(f"`{claim}` is not established: {lack}", "claim_missing")
 
-    def _lack(self, claim: str) -> str | None:
-        if claim in CLAIMS:
-            return None if claim in self.established else self.not_checked[claim]
-        if self.kind != "history" or not self.states:
-            return "its rules take a run's whole history and a directory of its states (--states)"
-        if claim not in self.rules.get("formats", ()):
-            return "no checkpoint of the run names that format, so its rules were not checked"
-        if self.rules["not_checked"]:
-            return "the {what} at {checkpoint_id!r} was not checked: {why}".format_map(self.rules["not_checked"][0])
-        return None
+def _lack(verdict: Verdict, claim: str) -> str | None:
+    if claim in CLAIMS:
+        return None if claim in verdict.established else verdict.not_checked[claim]
+    if verdict.kind != "history" or not verdict.states:
+        return "its rules take a run's whole history and a directory of its states (--states)"
+    if claim not in verdict.rules.get("formats", ()):
+        return "no checkpoint of the run names that format, so its rules were not checked"
+    if verdict.rules["not_checked"]:
+        return "the {what} at {checkpoint_id!r} was not checked: {why}".format_map(verdict.rules["not_checked"][0])
+    return None
 
 
 def iso_time(seconds: float) -> str:

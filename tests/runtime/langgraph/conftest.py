@@ -20,7 +20,6 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from moorlog.runtime.langgraph import AnchoredSaver
 from moorlog.runtime.outbox import Outbox
 from tests.runtime.outbox.outage import port, remote, serve  # noqa: F401
-from tests.served import empty_site, private_site, site  # noqa: F401
 from tests.support import missing_peer
 
 _databases = itertools.count()

@@ -18,7 +18,7 @@ def wrap(log, sqlite, path, **options):
 @pytest.mark.parametrize("lie", ["an edit", "a wipe"])
 def test_an_operator_cannot_vouch_for_a_changed_store(lie, site, sqlite, store, tmp_path, log_dir, command):
     false, owner = moorlog.PrivateKey.generate("writer"), log_dir / "keys" / "owner.pub"
-    with site.connect() as log, site.connect(key=false) as operator:
+    with site.connect() as log, site.connect(key=false) as operator, site.connect(owner=owner) as pinned:
         saver = wrap(log, sqlite, tmp_path / "here")
         line(saver).invoke({"log": []}, THREAD)
         saver.flush()
@@ -29,7 +29,7 @@ def test_an_operator_cannot_vouch_for_a_changed_store(lie, site, sqlite, store, 
             else:
                 forger.delete_thread("t")
             forger.flush()
-        for misled in (saver, wrap(log, sqlite, tmp_path / "there"), wrap(log, sqlite, tmp_path / "pin", owner=owner)):
+        for misled in (saver, wrap(log, sqlite, tmp_path / "there"), wrap(pinned, sqlite, tmp_path / "pin")):
             with pytest.raises(moorlog.VerificationError) as raised:
                 misled.get(THREAD)
             assert raised.value.code == "foreign_entry"
@@ -54,11 +54,11 @@ def test_an_agent_outlasts_a_rotation_on_a_private_log_and_another_picks_it_up(
         saver.outbox.rotate(new)
         saver.flush()
         assert log.tip("plain")
-    with private_site.connect(key=new) as log:
-        for pinned, words in ((None, "pin the log's owner"), (new.key, "not signed by the pinned owner")):
-            with pytest.raises(moorlog.VerificationError, match=words):
-                wrap(log, sqlite, tmp_path / "there", owner=pinned).get(THREAD)
-        there = wrap(log, sqlite, tmp_path / "there", owner=owner)
+    for pinned, words in ((None, "pin the log's owner"), (new.key, "not signed by the pinned owner")):
+        with private_site.connect(key=new, owner=pinned) as log, pytest.raises(moorlog.VerificationError, match=words):
+            wrap(log, sqlite, tmp_path / "there").get(THREAD)
+    with private_site.connect(key=new, owner=owner) as log:
+        there = wrap(log, sqlite, tmp_path / "there")
         assert line(there).get_state(THREAD).values["log"] == ["a", "1", "c"]
     keys = private_site.directory / "keys"
     where = ("--log", private_site.url, "--policy", keys.parent / "policy", "--key", keys / "owner.key")

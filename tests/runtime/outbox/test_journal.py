@@ -11,10 +11,10 @@ def small_segments(monkeypatch):
 
 @pytest.fixture
 def drain(outbox):
-    reader = Journal(outbox.spool)
+    reader = Journal(outbox._spool)
 
     def run(fail=False):
-        with outbox.spool.write() as page:
+        with outbox._spool.write() as page:
             records, alive = reader.drain(page)
             if fail:
                 raise RuntimeError
@@ -24,7 +24,10 @@ def drain(outbox):
 
 
 def test_records_are_drained_once_and_in_order_across_segments_which_are_then_deleted(outbox, drain):
-    writer, records = Journal(outbox.spool), [bytes([size % 256]) * size for size in (1, 4000, 90, 9000, 1, 2000, 3000)]
+    writer, records = (
+        Journal(outbox._spool),
+        [bytes([size % 256]) * size for size in (1, 4000, 90, 9000, 1, 2000, 3000)],
+    )
     directory = outbox.path / "journal" / writer.owner
     for record in records[:2]:
         writer.append(record, sync=True)
@@ -38,7 +41,7 @@ def test_records_are_drained_once_and_in_order_across_segments_which_are_then_de
 
 
 def test_a_dead_writers_journal_is_read_up_to_a_torn_record_and_removed(outbox, drain):
-    writer = Journal(outbox.spool)
+    writer = Journal(outbox._spool)
     directory = outbox.path / "journal" / writer.owner
     writer.append(b"whole", sync=True)
     writer.append(b"torn", sync=True)

@@ -62,7 +62,7 @@ def test_entries_arrive_in_order_unasked_and_their_receipts_are_kept(outbox, log
 def test_the_agent_goes_on_through_an_outage_and_a_restart(remote, serve, tmp_path, command, log):
     with Outbox(remote, tmp_path / "outbox") as outbox:
         ids = [outbox.run("run").checkpoint(bytes([step])).id for step in range(5)]
-        with pytest.raises(moorlog.Unavailable, match="5 entries are still queued"):
+        with pytest.raises(moorlog.Unavailable, match="5 entries still queued"):
             outbox.flush(0.1)
     (status,) = json.loads(command("outbox", "--outbox", tmp_path / "outbox", "--json").stdout)
     assert status["queued"] == 5 and status["error"] and status["oldest_seconds"] > 0
@@ -209,7 +209,7 @@ def test_an_erased_state_leaves_a_history_that_verifies(outbox, log, policy, tmp
 def test_an_entry_that_was_altered_in_the_outbox_is_never_signed_again(remote, log, tmp_path):
     with Outbox(remote, tmp_path / "outbox") as outbox:
         entry = outbox.run("run").checkpoint(b"1")
-        with outbox.spool.write() as page:
+        with outbox._spool.write() as page:
             page.put("entries", entry.id.encode(), entry.leaf.replace(b"sha256:6", b"sha256:7"))
     with Outbox(log, tmp_path / "outbox") as outbox, pytest.raises(moorlog.Damaged):
         outbox.flush()

@@ -12,10 +12,9 @@ from moorlog.evidence.entry import Entry, LoggedEntry
 from moorlog.evidence.grants import GrantTip, Rights
 from moorlog.evidence.models import Evidence, ForkReason
 from moorlog.evidence.rules import Tip, admit_checkpoint, source_ids, split_id
-from moorlog.log.backend import Backend
 from moorlog.runtime.aep.records import Problem, Record, RecordFile
 from moorlog.runtime.connection import Log
-from moorlog.tlog.keys import PublicKey, Signer
+from moorlog.tlog.keys import PublicKey
 
 _PROBLEMS_SHOWN = 10
 
@@ -44,7 +43,7 @@ def import_records(
     """
     file = RecordFile(data, name, record_key)
     total = 2 * len(file.records)
-    plan = _Plan(log.backend, log.signer(), file)
+    plan = _Plan(log, file)
     for done in plan.build():
         if progress:
             progress(done, total)
@@ -81,13 +80,14 @@ def _failure(problems: list[Problem], outcome: str) -> Exception:
 class _Plan:
     """The entries to submit. It is also the `View` that they are tried against: the log, then themselves."""
 
-    def __init__(self, backend: Backend, signer: Signer, file: RecordFile) -> None:
-        self.origin, self._backend, self._signer, self._file = backend.origin, backend, signer, file
+    def __init__(self, log: Log, file: RecordFile) -> None:
+        self._log, self._backend, self._signer, self._file = log, log.backend, log.signer(), file
+        self.origin = log.origin
         self.leaves: list[bytes] = []
         self.places: list[str] = []
         self.problems, self.skipped = file.problems, 0
         self.warnings: list[str] = []
-        self._rights = backend.rights(signer.key.name)
+        self._rights = log.rights(self._signer.key.name)
         self._tip: Tip | None = None
         self._planned: dict[str, Entry] = {}
 
@@ -149,12 +149,12 @@ class _Plan:
                 graph = {run_id: sources for run_id, sources in graph.items() if run_id not in cycle}
 
     def _plan_run(self, run_id: str, records: list[Record], reason: ForkReason | None) -> Iterator[int]:
-        self._tip = self._backend.tip(run_id)
-        exists, new = self._tip is not None, list[Record]()
+        self._tip = start = self._backend.tip(run_id)
+        new: list[Record] = []
         for count, record in enumerate(records, 1):
             checkpoint_id = record.evidence.checkpoint_id
             try:
-                logged = self.find_checkpoint(checkpoint_id) if exists else None
+                logged = self.find_checkpoint(checkpoint_id) if start else None
                 if logged is None:
                     self._planned[checkpoint_id] = self._next_entry(record.evidence, reason)
                     new.append(record)
@@ -170,6 +170,8 @@ class _Plan:
                     del self._planned[dropped.evidence.checkpoint_id]
                 return
             yield count
+        if start and new:
+            self._log._authors.check_tip(start, self._signer.key)
         for where, evidence, _ in new:
             self.leaves.append(self._planned[evidence.checkpoint_id].leaf)
             self.places.append(where)

@@ -157,7 +157,7 @@ class Thread:
                 source = page.entry(parent.entry_id)
         caller = self.note(*lineage.caller).entry_id if lineage.caller else ""
         inputs = [caller] if caller and not (parent and parent.linked) else []
-        entry = outbox.append(page, run_id, digest, checkpoint_id=name, source=source, reason="branch", inputs=inputs)
+        entry = outbox._append(page, run_id, digest, checkpoint_id=name, source=source, reason="branch", inputs=inputs)
         self._record(entry, note)
         note.linked = bool(caller)
         return entry
@@ -170,13 +170,13 @@ class Thread:
 
     def amend(self, outbox: Outbox, note: Note, digest: Digest) -> Entry:
         """Queue a new digest, or `REMOVED`, for a checkpoint that has an entry."""
-        entry = outbox.append(self._page, f"{self.name}@{self.generation}+changes", digest, inputs=[note.entry_id])
+        entry = outbox._append(self._page, f"{self.name}@{self.generation}+changes", digest, inputs=[note.entry_id])
         self._record(entry, note)
         return entry
 
     def close(self, outbox: Outbox) -> Entry | None:
         """The thread was deleted: close its runs, and return the last entry that does."""
-        entries = [outbox.append(self._page, run_id, REMOVED, status="completed") for run_id in self.runs()]
+        entries = [outbox._append(self._page, run_id, REMOVED, status="completed") for run_id in self.runs()]
         self._begin(self.generation + bool(entries), keep_unanchored=False)
         return entries[-1] if entries else None
 

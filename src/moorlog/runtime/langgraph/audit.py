@@ -10,7 +10,6 @@ from langgraph.checkpoint.serde.types import INTERRUPT
 from msgspec import Struct
 
 from moorlog.errors import InputError
-from moorlog.runtime.authors import Authors
 from moorlog.runtime.connection import Log
 from moorlog.runtime.langgraph.anchors import REMOVED, Note, Thread, ask_log
 from moorlog.runtime.langgraph.databases import Database
@@ -21,7 +20,6 @@ from moorlog.runtime.langgraph.stored import Store
 from moorlog.runtime.langgraph.summary import Lineage, Row, Summary
 from moorlog.runtime.outbox import Outbox
 from moorlog.runtime.outbox.spool import Spool
-from moorlog.verify import KeySource
 
 Progress = Callable[[int, int], None]
 # What a row came to, or why it could not be read.
@@ -49,11 +47,9 @@ class Report(Struct):
     problems: list[Problem] = []
 
 
-def audit(
-    database: Database, log: Log, names: Names, writer: str | None, progress: Progress, owner: KeySource | None = None
-) -> Report:
+def audit(database: Database, log: Log, names: Names, writer: str | None, progress: Progress) -> Report:
     """Trusts no outbox and needs no key. Without `writer`, a thread belongs to the writer of its first entry."""
-    report, survey, authors = Report(), _Survey(database, log, names, writer), Authors(log, owner)
+    report, survey = Report(), _Survey(database, log, names, writer)
     with tempfile.TemporaryDirectory(prefix="moorlog-audit-") as scratch:
         spool = Spool(Path(scratch), (log.origin, ""))
         try:
@@ -62,7 +58,7 @@ def audit(
                     thread = Thread(page, name)
                     if author := writer or survey.first_writer(name):
                         news = ask_log(log, name, author, 1, {})
-                        authors.check(news.grounds, None)
+                        log._authors.check(news.grounds, None)
                         thread.learn(news)
                         thread.save()
                     report.problems += [problem for problem, _, _ in survey.differences(thread, rows)]
@@ -71,14 +67,12 @@ def audit(
     return report
 
 
-def backfill(
-    database: Database, outbox: Outbox, names: Names, accept: bool, progress: Progress, owner: KeySource | None = None
-) -> Report:
+def backfill(database: Database, outbox: Outbox, names: Names, accept: bool, progress: Progress) -> Report:
     """Anchor unanchored checkpoints. With `accept`, also modified ones as they are, and missing ones as removed."""
-    report, ledger = Report(), Ledger.of(outbox, owner)
+    report, ledger = Report(), Ledger.of(outbox)
     survey = _Survey(database, outbox.log, names, outbox.writer)
     for name, rows in survey.threads(report, progress):
-        with outbox.spool.read() as page:
+        with outbox._spool.read() as page:
             known = Thread(page, name).runs()
         if known or name in survey.logged:
             ledger.consult(name, insist=True)

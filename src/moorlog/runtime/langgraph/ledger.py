@@ -15,14 +15,12 @@ import msgspec
 
 from moorlog.errors import Misbehaviour, Unavailable
 from moorlog.evidence.entry import Entry
-from moorlog.runtime.authors import Authors
 from moorlog.runtime.langgraph.anchors import OPEN, News, Note, Thread, ask_log
 from moorlog.runtime.langgraph.names import Place
 from moorlog.runtime.langgraph.summary import Event, Intent, Lineage, Outcome, Put, Summary, Writes, explains
 from moorlog.runtime.outbox.journal import Journal
 from moorlog.runtime.outbox.outbox import Outbox
 from moorlog.runtime.outbox.spool import Page
-from moorlog.verify import KeySource
 
 # How long a look-up may take when nothing can go on without its answer.
 LOOKUP_SECONDS = 30.0
@@ -125,18 +123,15 @@ class Ledger:
     """An outbox's record of LangGraph threads. Threads and processes may share it."""
 
     def __init__(self, outbox: Outbox) -> None:
-        self.outbox, self._journal, self._numbers = outbox, Journal(outbox.spool), itertools.count()
-        self.owner, self._authors = self._journal.owner, Authors(outbox.log)
-        outbox.courier.feeders.append(self.settle)
-        outbox.courier.wake()  # For what a killed process left in its journal.
+        self.outbox, self._journal, self._numbers = outbox, Journal(outbox._spool), itertools.count()
+        self.owner = self._journal.owner
+        outbox._courier.feeders.append(self.settle)
+        outbox._courier.wake()  # For what a killed process left in its journal.
 
     @classmethod
-    def of(cls, outbox: Outbox, log_owner: KeySource | None = None) -> "Ledger":
-        feeding = (getattr(feeder, "__self__", None) for feeder in outbox.courier.feeders)
-        ledger = next((it for it in feeding if isinstance(it, cls)), None) or cls(outbox)
-        if log_owner is not None:
-            ledger._authors = Authors(outbox.log, log_owner)
-        return ledger
+    def of(cls, outbox: Outbox) -> "Ledger":
+        feeding = (getattr(feeder, "__self__", None) for feeder in outbox._courier.feeders)
+        return next((it for it in feeding if isinstance(it, cls)), None) or cls(outbox)
 
     def number(self) -> int:
         return next(self._numbers)
@@ -144,7 +139,7 @@ class Ledger:
     @contextmanager
     def intending(self, intent: Intent) -> Iterator[None]:
         """Write to the saver inside this block."""
-        self.outbox.check_open()
+        self.outbox._check_open()
         self._journal.append(_encode(intent), sync=True)
         stored = False
         try:
@@ -153,17 +148,17 @@ class Ledger:
         finally:
             # If a power cut loses this, the intent stays open and is read back.
             self._journal.append(_encode(Outcome(intent.owner, intent.number, intent.place, stored)), sync=False)
-            self.outbox.courier.wake()
+            self.outbox._courier.wake()
 
     @contextmanager
     def batch(self) -> Iterator[Batch]:
-        with self.outbox.spool.write() as page:
+        with self.outbox._spool.write() as page:
             serial, batch = page.serial(), Batch(page, self.outbox, self._journal)
             yield batch
             batch.save()
             queued = page.serial() > serial
         if queued:
-            self.outbox.courier.wake()
+            self.outbox._courier.wake()
 
     def settle(self) -> None:
         with self.batch():
@@ -176,15 +171,15 @@ class Ledger:
             thread = batch.thread(name)
             generation, known = thread.generation, thread.runs()
             delivered = [run_id for run_id in known if not batch.page.is_ahead(run_id)]
-        if not insist and (failure := outbox.courier.failure) and isinstance(failure[0], Unavailable):
+        if not insist and (failure := outbox._courier.failure) and isinstance(failure[0], Unavailable):
             raise Unavailable(str(failure[0]))
 
         def question() -> News:
             news = ask_log(outbox.log, name, outbox.writer, generation, known)
-            self._authors.check(news.grounds, outbox.courier.signer.key)
+            outbox.log._authors.check(news.grounds, outbox._courier.signer.key)
             return news
 
-        news = outbox.caller.ask(question, LOOKUP_SECONDS if insist else outbox.patience, insist=insist)
+        news = outbox._caller.ask(question, LOOKUP_SECONDS if insist else outbox.patience, insist=insist)
         for run_id in delivered:
             if news.lengths.get(run_id, 0) < known[run_id]:
                 raise Misbehaviour(
@@ -197,7 +192,7 @@ class Ledger:
 
     def peek(self, place: Place) -> Note:
         """A checkpoint's note as last settled."""
-        with self.outbox.spool.read() as page:
+        with self.outbox._spool.read() as page:
             return Thread(page, place.thread).note(place.space, place.id)
 
     def remember(self, loaded: Iterable[tuple[Place, Summary]]) -> None:

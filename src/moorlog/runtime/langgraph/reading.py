@@ -113,7 +113,7 @@ class Reader:
     def open(self, place: Place) -> Steps[None]:
         """Bring a thread's anchors up to date, from the journal, the log and whatever a crash left open."""
         ledger = self._ledger
-        ledger.outbox.check_open()
+        ledger.outbox._check_open()
         with ledger.batch() as batch:
             # A subgraph is loaded in the middle of a run, whose start has asked the log already.
             running = place.namespace and batch.thread(place.thread).anchored("", None, 1)

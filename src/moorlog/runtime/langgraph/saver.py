@@ -29,7 +29,6 @@ from moorlog.runtime.langgraph.upkeep import Upkeep
 from moorlog.runtime.langgraph.values import Saver
 from moorlog.runtime.langgraph.writing import Writer
 from moorlog.runtime.outbox import Outbox
-from moorlog.verify import KeySource
 from moorlog.verify.receipt import Receipt
 
 
@@ -37,8 +36,7 @@ class AnchoredSaver(BaseCheckpointSaver[Any]):
     """Wraps a checkpointer: anchors what it stores, and verifies what it loads.
 
     `log` is a connection, or an `Outbox` on one, which sets where entries wait and whether writes wait for
-    receipts. `prefix` starts every run id. `secret` keeps thread ids out of the log. `owner` pins the log's
-    owner, so that anchors by the writer's earlier or later keys count too.
+    receipts. `prefix` starts every run id. `secret` keeps thread ids out of the log.
     """
 
     def __new__(cls, saver: Saver | None = None, *arguments: Any, **options: Any) -> Self:
@@ -54,7 +52,6 @@ class AnchoredSaver(BaseCheckpointSaver[Any]):
         verify: bool = True,
         prefix: str = PREFIX,
         secret: bytes | None = None,
-        owner: KeySource | None = None,
     ) -> None:
         if not isinstance(saver, BaseCheckpointSaver):
             raise InputError(f"give a checkpointer, not a {type(saver).__name__}; `from_conn_string` needs a `with`")
@@ -62,7 +59,7 @@ class AnchoredSaver(BaseCheckpointSaver[Any]):
             raise InputError(f"the log must be from moorlog.connect, or an Outbox, not a {type(log).__name__}")
         store = Store(saver, Names(prefix, secret))
         self.outbox = log if isinstance(log, Outbox) else Outbox(log)
-        self._ledger, self._verify = Ledger.of(self.outbox, owner), verify
+        self._ledger, self._verify = Ledger.of(self.outbox), verify
         self._wrap(store)
 
     def _wrap(self, store: Store) -> None:

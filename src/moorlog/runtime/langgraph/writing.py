@@ -95,8 +95,8 @@ class Writer:
         place, parent = store.names.place(config, checkpoint["id"]), get_checkpoint_id(config)
         if metadata.get("source") != "loop":
             # A graph that is under way is let finish, since its nodes would run on without their checkpoints.
-            with ledger.outbox.spool.read() as page:
-                ledger.outbox.check_room(page)
+            with ledger.outbox._spool.read() as page:
+                ledger.outbox._check_room(page)
         recent = self._recall(place)
         inherited = yield from self._inherit(place.sibling(parent) if parent else None, checkpoint, parts)
         parts.update(store.frame(checkpoint, metadata, parent))

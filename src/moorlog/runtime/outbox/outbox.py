@@ -15,14 +15,15 @@ from moorlog.evidence.digest import Digest
 from moorlog.evidence.draft import new_evidence, next_checkpoint
 from moorlog.evidence.entry import Entry
 from moorlog.evidence.models import ForkReason, Status, check_id
+from moorlog.evidence.rules import Tip
 from moorlog.log.backend import TIMEOUT, Wait, check_wait
 from moorlog.runtime.connection import Log
 from moorlog.runtime.outbox.courier import QUIET_SECONDS, Caller, Courier, logger
 from moorlog.runtime.outbox.run import QueuedRun
-from moorlog.runtime.outbox.spool import Backlog, Page, Spool, default_path
+from moorlog.runtime.outbox.spool import Backlog, Page, Refusal, Spool, default_path
 from moorlog.tlog.keyfile import PrivateKey
 from moorlog.tlog.keys import Signer
-from moorlog.tlog.text import StrPath
+from moorlog.tlog.text import StrPath, counted
 from moorlog.verify.receipt import Receipt
 
 MAX_BACKLOG = 100_000
@@ -53,35 +54,35 @@ class Outbox:
         self.log, self.wait, self.max_backlog, self.patience = log, wait, max_backlog, patience
         self.writer = signer.key.name
         place = default_path(log.policy, log.origin, self.writer) if path is None else Path(path)
-        self.spool = Spool(place, (log.origin, self.writer))
-        self.path = self.spool.path
-        self.courier, self.caller = Courier(log, self.path, signer), Caller()
+        self._spool = Spool(place, (log.origin, self.writer))
+        self.path = self._spool.path
+        self._courier, self._caller = Courier(log, self.path, signer), Caller()
         self._closed, self._pid = False, os.getpid()
         _open.add(self)
         close = weakref.WeakMethod(self.close)
-        log.on_close(lambda: (method := close()) and method())
-        with self.spool.read() as page:
+        log._on_close(lambda: (method := close()) and method())
+        with self._spool.read() as page:
             if page.count("queue"):
-                self.courier.wake()
+                self._courier.wake()
 
     def run(self, run_id: str) -> QueuedRun:
         """Start a run, or continue it: from the log's tip if that is newer and the log answers in time."""
         self._adopt(run_id)
         return QueuedRun(self, run_id)
 
-    def fork(self, checkpoint_id: str, run_id: str, *, reason: ForkReason | None = None) -> QueuedRun:
+    def fork(self, checkpoint: Receipt | str, run_id: str, *, reason: ForkReason | None = None) -> QueuedRun:
         """Start a run that branches from a checkpoint, which may still be queued."""
-        with self.spool.read() as page:
-            entry_id = page.find(checkpoint_id)
+        with self._spool.read() as page:
+            entry_id = page.find(checkpoint) if isinstance(checkpoint, str) else None
             source = page.entry(entry_id) if entry_id else None
         self._adopt(run_id)
-        return QueuedRun(self, run_id, source or self.log.receipt(checkpoint_id).entry, reason)
+        return QueuedRun(self, run_id, source or self.log._source(checkpoint).entry, reason)
 
     def receipt(self, checkpoint: Entry | str, *, wait: Wait = "logged", timeout: float = TIMEOUT) -> Receipt:
         """The receipt of an entry or a checkpoint id. It is kept, so asking again needs no network."""
         check_wait(wait, self.log.policy)
         deadline = time.monotonic() + timeout
-        with self.spool.read() as page:
+        with self._spool.read() as page:
             entry_id = checkpoint.id if isinstance(checkpoint, Entry) else page.find(checkpoint)
             if entry_id is None or not page.holds(entry_id):
                 raise NotFound(f"the outbox does not hold {checkpoint!r}")
@@ -89,16 +90,16 @@ class Outbox:
 
         def delivered(page: Page) -> bool:
             if refusal := page.refusal(entry_id):
-                raise refusal.error()
+                raise _refused(refusal)
             return not page.is_undelivered(entry_id)
 
         self._await(delivered, deadline)
-        with self.spool.read() as page:
+        with self._spool.read() as page:
             kept = page.get("receipts", key, bytes)
         receipt = Receipt.open(kept, self.log.policy) if kept else None
         if receipt is None or (wait == "witnessed" and not receipt.head.witnessed()):
             receipt = self._fetch(wait, deadline, entry_id=entry_id)
-            with self.spool.write() as page:
+            with self._spool.write() as page:
                 page.put("receipts", key, bytes(receipt))
         return receipt
 
@@ -110,28 +111,28 @@ class Outbox:
         check_wait(wait, self.log.policy)
         deadline = time.monotonic() + timeout
         self._drain(deadline)
-        with self.spool.read() as page:
+        with self._spool.read() as page:
             refusals, newest = page.backlog().refusals, page.get("meta", b"newest", int)
         if refusals:
-            raise refusals[0].error()
+            raise _refused(refusals[0])
         if wait == "witnessed" and newest is not None:
             self._fetch(wait, deadline, index=newest)
 
     def backlog(self) -> Backlog:
-        self.courier.feed()
-        with self.spool.read() as page:
+        self._courier.feed()
+        with self._spool.read() as page:
             return page.backlog()
 
     def retry(self, run_id: str | None = None) -> int:
         """Queue again what a refusal in this run, or in any, holds back. Returns how many entries that is."""
-        with self.spool.write() as page:
+        with self._spool.write() as page:
             count = page.release(run_id)
-        self.courier.wake(hurry=True)
+        self._courier.wake(hurry=True)
         return count
 
     def discard(self, run_id: str) -> list[Entry]:
         """Give up a run's refused entry and all that builds on it. Returns them; nothing else keeps them."""
-        with self.spool.write() as page:
+        with self._spool.write() as page:
             return page.discard(run_id)
 
     def rotate(self, key: Signer | StrPath) -> None:
@@ -141,8 +142,8 @@ class Outbox:
             raise InputError(f"the new key must be named {self.writer!r}, as the runs belong to that name")
         if hasattr(self.log.backend, "key"):
             self.log.backend.key = signer
-        self.courier.signer = signer
-        self.courier.wake(hurry=True)
+        self._courier.signer = signer
+        self._courier.wake(hurry=True)
 
     def close(self, timeout: float = _CLOSING_SECONDS) -> None:
         """Deliver for up to `timeout` seconds. Whoever opens the outbox next delivers the rest."""
@@ -154,8 +155,8 @@ class Outbox:
         except (MoorlogError, RuntimeError) as error:  # An exiting interpreter may start no thread.
             logger.warning("entries stay in %s until it is next opened or flushed: %s", self.path, error)
         finally:
-            self.courier.stop()
-            self.spool.close()
+            self._courier.stop()
+            self._spool.close()
 
     def __enter__(self) -> Self:
         return self
@@ -165,7 +166,7 @@ class Outbox:
 
     # For adapters, which add notes of their own to the same transaction.
 
-    def append(
+    def _append(
         self,
         page: Page,
         run_id: str,
@@ -188,7 +189,7 @@ class Outbox:
             run_id, tip, digest.value, checkpoint_id=checkpoint_id, source=source, trace_id=trace_id
         )
         body = next_checkpoint(
-            self.spool.origin,
+            self._spool.origin,
             self.writer,
             tip,
             evidence,
@@ -200,15 +201,15 @@ class Outbox:
             find=lambda entry_id: page.entry(entry_id) if page.holds(entry_id) else find(entry_id) if find else None,
             **provenance,
         )
-        entry = Entry.sign(body, self.courier.signer)
+        entry = Entry.sign(body, self._courier.signer)
         page.enqueue(entry, source)
         return entry
 
-    def check_open(self) -> None:
+    def _check_open(self) -> None:
         if self._closed:
             raise InputError(f"the outbox in {self.path} is closed, or its log is")
 
-    def check_room(self, page: Page, after: str | None = None) -> None:
+    def _check_room(self, page: Page, after: str | None = None) -> None:
         """Raise if the backlog is at its bound. Held entries count apart, so they cannot stop other runs."""
         table = "held" if after and page.refusal(after) else "queue"
         if page.count(table) >= self.max_backlog:
@@ -221,17 +222,26 @@ class Outbox:
     def _adopt(self, run_id: str) -> None:
         """Go on from the log's tip, if another machine has written the run since this outbox last did."""
         check_id(run_id, "a run id")
-        with self.spool.read() as page:
+        with self._spool.read() as page:
             if page.is_ahead(run_id):
                 return
+            known = page.tip(run_id)
+
+        def later_tip() -> Tip | None:
+            tip = self.log.tip(run_id)
+            if tip is None or (known and tip.sequence <= known.sequence):
+                return None
+            self.log._authors.check_tip(tip, self._courier.signer.key)
+            return tip
+
         with suppress(Unavailable):
-            if tip := self.caller.ask(lambda: self.log.tip(run_id), self.patience):
-                with self.spool.write() as page:
+            if tip := self._caller.ask(later_tip, self.patience):
+                with self._spool.write() as page:
                     page.adopt(tip)
 
     def _drain(self, deadline: float, patient: bool = True) -> None:
-        self.courier.feed()
-        with self.spool.read() as page:
+        self._courier.feed()
+        with self._spool.read() as page:
             last = page.serial().to_bytes(8)
         self._await(lambda page: all(serial > last for serial, _ in page.queued(1)), deadline, patient)
 
@@ -239,27 +249,35 @@ class Outbox:
         """Wait for deliveries, by any process. If `patient`, an unreachable log is waited for too."""
         began, hurry = time.monotonic(), True
         while True:
-            with self.courier.progress:
-                with self.spool.read() as page:
+            with self._courier.progress:
+                with self._spool.read() as page:
                     if done(page):
                         return
                     queued = page.count("queue")
-                error, when = self.courier.failure or (None, 0.0)
+                error, when = self._courier.failure or (None, 0.0)
                 if error and when >= began and not (patient and isinstance(error, Unavailable)):
                     raise error
                 if time.monotonic() >= deadline:
-                    raise Unavailable(f"{queued:,} entries are still queued: {error or 'the log has not answered'}")
-                self.courier.wake(hurry=hurry or not error)
-                self.courier.progress.wait(QUIET_SECONDS)
+                    why = error or "the log has not answered"
+                    raise Unavailable(f"{counted(queued, 'entry')} still queued: {why}")
+                self._courier.wake(hurry=hurry or not error)
+                self._courier.progress.wait(QUIET_SECONDS)
             hurry = False
 
     def _fetch(self, wait: Wait, deadline: float, *, entry_id: str | None = None, index: int | None = None) -> Receipt:
         left = max(deadline - time.monotonic(), 0)
-        return self.caller.ask(
+        return self._caller.ask(
             lambda: self.log.receipt(entry_id=entry_id, index=index, wait=wait, timeout=left),
             left + self.patience,
             insist=True,
         )
+
+
+def _refused(refusal: Refusal) -> Refused:
+    return Refused(
+        f"the log refused {refusal.checkpoint_id!r}: {refusal.message}; `moorlog outbox` shows what it holds back",
+        refusal.code,
+    )
 
 
 @atexit.register

@@ -30,7 +30,7 @@ class QueuedRun:
     @property
     def tip(self) -> Tip | None:
         """The newest entry here, logged or not. The `index` of one made here is -1; its receipt has the real one."""
-        with self._outbox.spool.read() as page:
+        with self._outbox._spool.read() as page:
             return page.tip(self.id)
 
     def checkpoint(
@@ -52,14 +52,14 @@ class QueuedRun:
         With `wait`, or the outbox's, return only once the entry has such a receipt. If that raises, it stays queued.
         """
         outbox, digest = self._outbox, digest_state(state, salt)
-        outbox.check_open()
+        outbox._check_open()
         check_wait(wait or "logged", outbox.log.policy)
         found = self._look_up(named_by_id(provenance)) if provenance else {}
-        with outbox.spool.write() as page:
+        with outbox._spool.write() as page:
             tip = page.tip(self.id)
             check_source(self.id, tip, self._source)
-            outbox.check_room(page, tip.entry_id if tip else None)
-            entry = outbox.append(
+            outbox._check_room(page, tip.entry_id if tip else None)
+            entry = outbox._append(
                 page,
                 self.id,
                 digest._replace(format=state_format or digest.format),
@@ -72,7 +72,7 @@ class QueuedRun:
                 find=found.get,
                 **provenance,
             )
-        outbox.courier.wake()
+        outbox._courier.wake()
         if wait := wait or outbox.wait:
             outbox.receipt(entry, wait=wait, timeout=timeout)
         return entry
@@ -80,7 +80,7 @@ class QueuedRun:
     def _look_up(self, entry_ids: list[str]) -> dict[str, Entry]:
         """Ask the log, for their labels, about the entries that the outbox does not hold. It may not answer."""
         outbox, found = self._outbox, {}
-        with outbox.spool.read() as page:
+        with outbox._spool.read() as page:
             elsewhere = [it for it in entry_ids if len(it) == 64 and it.isascii() and not page.holds(it)]
 
         def fetch() -> None:
@@ -90,7 +90,7 @@ class QueuedRun:
 
         if elsewhere:
             with suppress(Unavailable):
-                outbox.caller.ask(fetch, outbox.patience)
+                outbox._caller.ask(fetch, outbox.patience)
         return found
 
     def __repr__(self) -> str:

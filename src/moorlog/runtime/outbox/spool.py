@@ -48,12 +48,6 @@ class Refusal(msgspec.Struct, frozen=True):
     message: str
     held: int = 1
 
-    def error(self) -> Refused:
-        return Refused(
-            f"the log refused {self.checkpoint_id!r}: {self.message}; `moorlog outbox` shows what it holds back",
-            self.code,
-        )
-
 
 class Backlog(msgspec.Struct, frozen=True):
     """What the log does not have yet. `error` is why the last delivery failed, if it did."""

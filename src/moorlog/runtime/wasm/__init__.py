@@ -7,9 +7,8 @@ try:
 except ImportError:
     raise missing_extra("wasm") from None
 
-from moorlog.runtime.wasm.encoding import STATE_FORMAT
 from moorlog.runtime.wasm.instance import Instance
 from moorlog.runtime.wasm.parts import HostState
 from moorlog.runtime.wasm.program import Program
 
-__all__ = ["STATE_FORMAT", "HostState", "Instance", "Program"]
+__all__ = ["HostState", "Instance", "Program"]

@@ -22,7 +22,6 @@ from moorlog.runtime.wasm.instance import Instance, reason
 from moorlog.runtime.wasm.layout import Layout
 from moorlog.runtime.wasm.parts import Accessors, HostState, parts
 from moorlog.tlog.text import StrPath, decode_saved
-from moorlog.verify import KeySource
 from moorlog.verify.receipt import Receipt
 
 Source = bytes | bytearray | memoryview | StrPath
@@ -82,20 +81,19 @@ class Program:
         snapshot: StateStore | Source,
         *,
         salt: bytes | None = None,
-        owner: KeySource | None = None,
         **setup: Unpack[Setup],
     ) -> tuple[Instance, Run]:
         """Restore a run's latest checkpoint, which `log.resume` proves to be that, and continue the run."""
         if (tip := log.tip(run_id)) is None:
             raise NotFound(f"the log has no run {run_id!r}")
         data, salt = _snapshot(log.receipt(entry_id=tip.entry_id), snapshot, salt)
-        run = log.resume(run_id, data, salt=salt, owner=owner)
+        run = log.resume(run_id, data, salt=salt)
         return self._from_snapshot(data, setup), run
 
     def fork(
         self,
         log: Log,
-        checkpoint_id: str,
+        checkpoint: Receipt | str,
         run_id: str,
         snapshot: StateStore | Source,
         *,
@@ -104,10 +102,11 @@ class Program:
         **setup: Unpack[Setup],
     ) -> tuple[Instance, Run]:
         """Restore a checkpoint, and start a run that branches from it. The fork is logged with its first anchor."""
-        run = log.fork(checkpoint_id, run_id, reason=reason)
+        source = log._source(checkpoint)
+        run = log.fork(source, run_id, reason=reason)
         if run.tip:
             raise Conflict(f"the fork {run_id!r} has begun; resume it, or pick a new id", run.tip)
-        return self.restore(log.receipt(checkpoint_id), snapshot, salt=salt, **setup), run
+        return self.restore(source, snapshot, salt=salt, **setup), run
 
     def _from_snapshot(self, data: bytes, setup: Setup) -> Instance:
         module_hash, records = decode(data)

@@ -3,9 +3,9 @@
 from moorlog.errors import missing_extra
 
 try:
-    from moorlog.verify.credential.document import issue, verify_credential
+    from moorlog.verify.credential.document import issue
     from moorlog.verify.credential.issuer import did_key
 except ImportError:
     raise missing_extra("credentials") from None
 
-__all__ = ["did_key", "issue", "verify_credential"]
+__all__ = ["did_key", "issue"]

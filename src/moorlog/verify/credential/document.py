@@ -31,21 +31,26 @@ def issue(receipt: Given, policy: Policy, key: Signer, envelope: Literal["jwt", 
     return seal(canonical_json(_document(Receipt.open(data, policy), key.key)), key)
 
 
-def verify_credential(data: bytes, policy: Policy, demands: Demands) -> Verdict:
-    # 1. The key that the envelope names signed it. Anyone can make such a key, so this establishes no claim.
+def unwrap(data: bytes) -> tuple[dict[str, Any], bytes, PublicKey]:
+    """What a credential says, the receipt in it, and the key that signed it. Only that signature is checked."""
     if len(data) > MAX_CREDENTIAL_BYTES:
         raise InputError(f"it is over the limit of {MAX_CREDENTIAL_BYTES:,} bytes")
     payload, issuer = (envelopes.open_cose if data.startswith(COSE_MAGIC) else envelopes.open_jwt)(data)
-
-    # 2. The receipt inside holds, just as it would alone.
     match said := read_json(payload.decode(errors="surrogateescape")):
         case {"evidence": [{"receipt": str(text)}]}:
-            verdict = verify_receipt(text.encode(), policy, demands)
-        case _:
-            raise InputError("its `evidence` is not one receipt")
+            return said, text.encode(), issuer
+    raise InputError("its `evidence` is not one receipt")
+
+
+def verify_credential(data: bytes, policy: Policy, demands: Demands) -> Verdict:
+    # 1. The key that the envelope names signed it. Anyone can make such a key, so this establishes no claim.
+    said, receipt, issuer = unwrap(data)
+
+    # 2. The receipt inside holds, just as it would alone.
+    verdict = verify_receipt(receipt, policy, demands)
 
     # 3. The credential says what that receipt proves, and nothing else.
-    if difference := _difference(said, _document(Receipt.open(text.encode(), policy), issuer)):
+    if difference := _difference(said, _document(Receipt.open(receipt, policy), issuer)):
         raise VerificationError(f"the credential differs from its receipt: {difference}", "bad_credential")
     verdict.issuer = did_key(issuer)
     return verdict
