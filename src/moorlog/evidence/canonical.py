@@ -10,6 +10,7 @@ from moorlog.errors import InputError
 from moorlog.evidence.models import MAX_SAFE_INTEGER, Body, Checkpoint
 
 MAX_DEPTH = 64
+_CONTAINERS = (dict, list, tuple)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -38,17 +39,18 @@ def canonical_body(body: Body) -> bytes:
 
 def check_json(value: object, depth: int = 0) -> None:
     """Refuse what two JSON readers could read differently."""
-    if isinstance(value, str):
+    if isinstance(value, _CONTAINERS):
+        if depth >= MAX_DEPTH:
+            raise InputError(f"JSON nesting is over the limit of {MAX_DEPTH}")
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            if type(item) is not str or not item.isascii():  # Most items are such strings, and need no call.
+                check_json(item, depth + 1)
+    elif isinstance(value, str):
         if not value.isascii():
             try:
                 value.encode()
             except UnicodeEncodeError:
                 raise InputError("a string holds a lone surrogate, which is not valid Unicode") from None
-    elif isinstance(value, dict | list | tuple):
-        if depth >= MAX_DEPTH:
-            raise InputError(f"JSON nesting is over the limit of {MAX_DEPTH}")
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            check_json(item, depth + 1)
     elif isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER:
         raise InputError("an integer is unsafe in JSON, being 2^53 or more; write it as a string")
     elif isinstance(value, float) and not math.isfinite(value):

@@ -3,14 +3,14 @@
 Checkpoints stay plain dicts, because the rules compare whole values, with the fields that are not named here.
 """
 
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NotRequired, TypedDict, cast
 from urllib.parse import quote
 
+import msgspec
 from msgspec import Meta
 
 from moorlog.evidence.formats.rule import InvalidState, member
-from moorlog.evidence.formats.values import convert, parse
+from moorlog.evidence.formats.values import convert, parse, wrong_shape
 from moorlog.evidence.models import Status
 
 FLOW_FORMAT = "flow-run/v1"
@@ -134,9 +134,11 @@ PROFILE_PARTS = {
 }
 _CONTROL_ENDS: dict[str, Status] = {"Completed": "completed", "Failed": "failed"}
 _DATA_ENDS: dict[str, Status] = {"Succeeded": "completed", "Failed": "failed", "Cancelled": "cancelled"}
+# The members of these are checked one at a time. msgspec would not say which key is at fault, and its copy of them
+# all would set off full passes of the garbage collector.
 _KEYED: dict[str, Any] = {
     "profile.runGraph.nodes": Node,
-    "profile.runGraph.binding.definition.nodeById": Object,
+    "profile.runGraph.binding.definition.nodeById": dict,
     "profile.ai.instanceIdByName": str,
     "profile.ai.invocationsByKey": Invocation,
 }
@@ -155,13 +157,16 @@ SCHEMA_RULES: Object = {
 
 def read_flow(data: bytes | str) -> FlowCheckpoint:
     value = parse(data)
-    try:
-        profile = convert(value, FlowCheckpoint)["profile"]
-    except InvalidState as error:
-        # msgspec does not say which key of a dict is at fault, so the members are tried in turn.
-        for path, item, model in _keyed_members(value, error.field):
-            convert(item, model, path)
-        raise
+    rest, keyed = value, {}
+    for path in _KEYED:
+        rest, keyed[path] = _set_aside(rest, path.split("."))
+    profile = convert(rest, FlowCheckpoint)["profile"]
+    for path, model in _KEYED.items():
+        for key, item in keyed[path].items():
+            try:
+                msgspec.convert(item, model)
+            except msgspec.ValidationError as error:
+                raise wrong_shape(error, member(path, key)) from None
     for part in PROFILE_PARTS[profile["kind"]]:
         if part not in profile:
             raise InvalidState("shape", f"profile.{part}", f"is missing, and a {profile['kind']} needs it")
@@ -182,10 +187,11 @@ def ending(checkpoint: FlowCheckpoint) -> tuple[str, Status | None]:
     return field, ends.get(status) if isinstance(status, str) else None
 
 
-def _keyed_members(value: Any, field: str) -> Iterator[tuple[str, object, Any]]:
-    path, keyed, _ = field.partition("[...]")
-    if keyed and path in _KEYED:
-        for name in path.split("."):
-            value = value[name]
-        for key, item in value.items():
-            yield member(path, key), item, _KEYED[path]
+def _set_aside(value: Any, path: list[str]) -> tuple[Any, Object]:
+    """`value` with the object at `path` emptied, and that object. One that is not there counts as empty."""
+    if not isinstance(value, dict) or (path and path[0] not in value):
+        return value, {}
+    if not path:
+        return {}, value
+    rest, found = _set_aside(value[path[0]], path[1:])
+    return {**value, path[0]: rest}, found
