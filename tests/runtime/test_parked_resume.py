@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from moorlog import InputError
 from moorlog.runtime import parked
-from moorlog.runtime.parked import Envelope, PendingToolCall, check_resumable, config_digest, frame_answer
+from moorlog.runtime.parked import Envelope, PendingToolCall, check_resumable, config_digest
+from moorlog.runtime.parked.answers import frame_answer
 from tests.formats import ENVELOPE, as_bytes
 from tests.support import shared
 
@@ -31,26 +32,27 @@ def from_go():
 
 
 @pytest.mark.parametrize(
-    ("error", "parked_as", "now_is"),
+    ("code", "parked_as", "now_is"),
     [
-        (parked.VersionChanged, {"version": 2}, {}),
-        (parked.ProviderChanged, {}, {"provider": "other"}),
-        (parked.ModelChanged, {}, {"model": "m-2"}),
-        (parked.ConfigChanged, {}, {"config_digest": "sha256:c1"}),
-        (parked.DigestMissing, {}, {"config_digest": ""}),
-        (parked.DigestMissing, {"config_digest": ""}, {}),
-        (parked.DigestMissing, {"config_digest": ""}, {"config_digest": ""}),
-        (parked.BudgetSpent, {"remaining_turns": 0}, {}),
-        (parked.DeadlinePassed, {}, {"now": "2030-01-02T03:04:05.000000002Z"}),
-        (parked.DeadlinePassed, {}, {"now": datetime(2030, 1, 2, 3, 4, 5, 1, UTC)}),
-        (parked.DeadlinePassed, {"deadline": "2001-01-01T00:00:00Z"}, {"now": None}),
+        ("version_changed", {"version": 2}, {}),
+        ("provider_changed", {}, {"provider": "other"}),
+        ("model_changed", {}, {"model": "m-2"}),
+        ("config_changed", {}, {"config_digest": "sha256:c1"}),
+        ("digest_missing", {}, {"config_digest": ""}),
+        ("digest_missing", {"config_digest": ""}, {}),
+        ("digest_missing", {"config_digest": ""}, {"config_digest": ""}),
+        ("budget_spent", {"remaining_turns": 0}, {}),
+        ("deadline_passed", {}, {"now": "2030-01-02T03:04:05.000000002Z"}),
+        ("deadline_passed", {}, {"now": datetime(2030, 1, 2, 3, 4, 5, 1, UTC)}),
+        ("deadline_passed", {"deadline": "2001-01-01T00:00:00Z"}, {"now": None}),
     ],
 )
-def test_resuming_fails_closed(error, parked_as, now_is):
+def test_resuming_fails_closed(code, parked_as, now_is):
     check_resumable(WAITING, **HERE)
     with pytest.raises(parked.CannotResume) as caught:
         check_resumable(replace(WAITING, **parked_as), **{**HERE, **now_is})
-    assert type(caught.value) is error
+    assert caught.value.code == code
+    assert isinstance(caught.value, parked.Drift) == (code not in ("budget_spent", "deadline_passed"))
 
 
 def test_no_deadline_never_passes_and_a_time_needs_its_offset():

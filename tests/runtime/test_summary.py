@@ -7,15 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import moorlog
-from moorlog.evidence.formats.summary import Phase
+from moorlog.evidence.formats import InvalidState
+from moorlog.evidence.formats.summary import Phase, read_summary
 from moorlog.runtime.states import StateStore
 from moorlog.runtime.summary import (
-    InvalidState,
     SummaryStore,
     ToolResult,
     ToolUse,
     compile_summary,
-    read_summary,
     render_message,
 )
 from tests.formats import GONE, JSON_VALUES, SUMMARY, as_bytes, edited

@@ -16,7 +16,7 @@ from moorlog.tlog.text import StrPath
 from moorlog.verify import KeySource
 from moorlog.verify.receipt import Receipt
 
-__all__ = ["BadTransition", "FlowCheckpoint", "FlowStore", "InvalidState", "VersionConflict", "WorkCtrlStore"]
+__all__ = ["BadTransition", "FlowStore", "InvalidState", "VersionConflict", "WorkCtrlStore"]
 
 _CONTROLLER_FIELDS = (
     "status",

@@ -10,43 +10,11 @@ from moorlog.evidence.formats.parked.gojson import marshal, time_ns
 
 
 class CannotResume(Refused):
-    """A reason not to take a parked conversation up."""
-
-    code = "cannot_resume"
+    """A parked conversation must not be taken up. `code` says why."""
 
 
 class Drift(CannotResume):
     """This runtime is not the one that parked the conversation. Starting afresh is the way on."""
-
-    code = "drift"
-
-
-class VersionChanged(Drift):
-    code = "version_changed"
-
-
-class ProviderChanged(Drift):
-    code = "provider_changed"
-
-
-class ModelChanged(Drift):
-    code = "model_changed"
-
-
-class DigestMissing(Drift):
-    code = "digest_missing"
-
-
-class ConfigChanged(Drift):
-    code = "config_changed"
-
-
-class BudgetSpent(CannotResume):
-    code = "budget_spent"
-
-
-class DeadlinePassed(CannotResume):
-    code = "deadline_passed"
 
 
 def config_digest(config: object) -> str:
@@ -63,20 +31,23 @@ def config_digest(config: object) -> str:
 def check_resumable(
     envelope: Envelope, *, provider: str, model: str, config_digest: str, now: datetime | str | None = None
 ) -> None:
-    """Raise a kind of `CannotResume` unless the runtime described here may take the conversation up."""
-    afresh = "start the conversation afresh"
+    """Raise `CannotResume` unless the runtime described here may take the conversation up."""
     if envelope.version != VERSION:
-        raise VersionChanged(f"the envelope has version {envelope.version}, and only {VERSION} can resume; {afresh}")
+        raise _drift(f"the envelope has version {envelope.version}, and only {VERSION} can resume", "version_changed")
     if envelope.provider != provider:
-        raise ProviderChanged(f"it was parked with the provider {envelope.provider!r}, not {provider!r}; {afresh}")
+        raise _drift(f"it was parked with the provider {envelope.provider!r}, not {provider!r}", "provider_changed")
     if envelope.model != model:
-        raise ModelChanged(f"it was parked with the model {envelope.model!r}, not {model!r}; {afresh}")
+        raise _drift(f"it was parked with the model {envelope.model!r}, not {model!r}", "model_changed")
     if not envelope.config_digest or not config_digest:
         side = "this runtime" if envelope.config_digest else "the envelope"
-        raise DigestMissing(f"{side} has no config digest, so a change cannot be ruled out; {afresh}")
+        raise _drift(f"{side} has no config digest, so a change cannot be ruled out", "digest_missing")
     if envelope.config_digest != config_digest:
-        raise ConfigChanged(f"it was parked with the config {envelope.config_digest}, not {config_digest}; {afresh}")
+        raise _drift(f"it was parked with the config {envelope.config_digest}, not {config_digest}", "config_changed")
     if envelope.remaining_turns <= 0:
-        raise BudgetSpent("the conversation has no turns left")
+        raise CannotResume("the conversation has no turns left", "budget_spent")
     if envelope.deadline and (time.time_ns() if now is None else time_ns(now)) > time_ns(envelope.deadline):
-        raise DeadlinePassed(f"the conversation's deadline, {envelope.deadline}, has passed")
+        raise CannotResume(f"the conversation's deadline, {envelope.deadline}, has passed", "deadline_passed")
+
+
+def _drift(cause: str, code: str) -> Drift:
+    return Drift(f"{cause}; start the conversation afresh", code)

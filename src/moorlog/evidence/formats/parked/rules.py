@@ -23,12 +23,8 @@ class Claim(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def read_envelope(data: bytes) -> Envelope:
     """An envelope that is fit to be parked. It is a `Suspension` if it has a question."""
     suspension = Suspension.from_json(data)
-    check_parkable(suspension)
+    enforce(InvalidState, PARKING_RULES, suspension)
     return suspension if suspension.question else Envelope.from_json(data)
-
-
-def check_parkable(envelope: Envelope) -> None:
-    enforce(InvalidState, PARKING_RULES, envelope)
 
 
 def read_claim(data: bytes) -> Claim:
