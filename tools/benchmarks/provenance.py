@@ -42,6 +42,9 @@ def run(scratch: Path) -> Iterator[Figure]:
         )
         yield Figure(f"`stale`, {depth:,} wide", ask, "µs each", f"{shallow:,} wide", small_ask, None, 2)
 
+        whole, small_whole = (replace_all(*it) for it in ((large, depth), (small, shallow)))
+        yield Figure(f"a write that replaces {depth:,} writes", whole, "µs each", f"{shallow:,}", small_whole, None, 2)
+
         held = depth // 10
         data = bytes(large.history(f"link-{held}", inputs=True))
         spent = seconds(lambda: moorlog.verify(data, large.policy, require="provenance"))
@@ -101,6 +104,12 @@ def crowd(log: moorlog.Log, count: int) -> tuple[float, float]:
     write = seconds(lambda: editor.checkpoint(b"", writes=[moorlog.Address("prompt")]))
     ask = seconds(partial(expect, count, lambda: iter(log.stale(since).checkpoints)))
     return write * 1e6 / count, ask * 1e6 / count
+
+
+def replace_all(log: moorlog.Log, count: int) -> float:
+    """The µs, for each of the `count` links, of a write to the parent of all that they wrote."""
+    editor = log.run("editor")
+    return seconds(lambda: editor.checkpoint(b"", writes=[moorlog.Address("memory")])) * 1e6 / count
 
 
 def expect(count: int, ask: Callable[[], Iterator[object]]) -> None:
