@@ -122,7 +122,7 @@ def current_read(made, place):
 def test_check_rebuilds_the_same_indexes_and_notices_a_lost_row(log, log_dir):
     grow(log, random.Random(1), 40)
     check(log_dir)
-    for name in ("sources", "users", "writes", "reads", "stale", "spoiled"):
+    for name in ("sources", "users", "writes", "reads", "stale", "is_stale"):
         with log.backend.store.append() as store:
             cursor = store.txn.cursor(store.tables[name])
             assert cursor.first()
@@ -139,7 +139,7 @@ def test_a_plain_checkpoint_stores_nothing_for_provenance(log):
     for _ in range(3):
         assert b"computation" not in run.checkpoint(b"").entry.leaf
     with log.backend.store.snapshot() as store:
-        tables = ("sources", "users", "writes", "reads", "stale", "spoiled")
+        tables = ("sources", "users", "writes", "reads", "stale", "is_stale")
         assert not any(store.txn.stat(store.tables[name])["entries"] for name in tables)
         assert store.txn.get(b"run", db=store.tables["runs"])[1] == 0x99  # An array of 9: the tip without labels.
 

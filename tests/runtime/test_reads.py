@@ -11,7 +11,7 @@ from moorlog.evidence.entry import LoggedEntry
 from moorlog.evidence.provenance import labels_of, misses
 from moorlog.log.check import check
 from moorlog.runtime import lineage
-from moorlog.verify.inputs import _Node
+from moorlog.verify.inputs import WriteTree
 from tests.documents import PLACES, visible
 
 
@@ -46,7 +46,7 @@ def test_a_read_depends_on_each_write_that_it_sees_and_has_its_labels(log, write
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_log_the_verifier_and_the_client_agree_with_a_naive_model(log, log_dir, seed):
-    pick, places, writes, logged, tree, refused = random.Random(seed), PLACES[:7], {}, {}, _Node(), 0
+    pick, places, writes, logged, tree, refused = random.Random(seed), PLACES[:7], {}, {}, WriteTree(), 0
     for number in range(60):
         place = pick.choice(places)
         expected = visible(writes, place)

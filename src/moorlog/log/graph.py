@@ -1,14 +1,14 @@
 """The indexes of provenance. A checkpoint that is no fork and has no `computation` has no row in any.
 
-| table   | key                                  | value                                                        |
-| ------- | ------------------------------------ | ------------------------------------------------------------ |
-| sources | index, index of a source             | nothing: a source is a fork's, an input, or a write it read  |
-| users   | the same two, the other way          | nothing                                                      |
-| writes  | address, AT                          | the index of the write there, until one above it replaces it |
-| writes  | address, AT_OR_BELOW, index, number  | nothing: that write of that checkpoint is not replaced yet   |
-| reads   | address, AT, index                   | the number of a read of that checkpoint, not overwritten yet |
-| stale   | index at which, index of whom        | the index of the write that it missed, the read's number     |
-| spoiled | index                                | nothing: the checkpoint has its one row in `stale`           |
+| table    | key                                  | value                                                        |
+| -------- | ------------------------------------ | ------------------------------------------------------------ |
+| sources  | index, index of a source             | nothing: a source is a fork's, an input, or a write it read  |
+| users    | the same two, the other way          | nothing                                                      |
+| writes   | address, AT                          | the index of the write there, until one above it replaces it |
+| writes   | address, AT_OR_BELOW, index, number  | nothing: that write of that checkpoint is not replaced yet   |
+| reads    | address, AT, index                   | the number of a read of that checkpoint, not overwritten yet |
+| stale    | index at which, index of whom        | the index of the write that it missed, the read's number     |
+| is_stale | index                                | nothing: the checkpoint has its one row in `stale`           |
 """
 
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ from moorlog.log.places import AT, AT_OR_BELOW, path_keys
 if TYPE_CHECKING:
     from moorlog.log.appender import Appender
 
-GRAPH_TABLES = ("sources", "users", "writes", "reads", "stale", "spoiled")
+GRAPH_TABLES = ("sources", "users", "writes", "reads", "stale", "is_stale")
 
 
 def record_sources(log: "Appender", index: int, sources: Iterable[int]) -> None:
@@ -39,19 +39,19 @@ def record_computation(log: "Appender", index: int, computation: Computation) ->
     missed = next((it.index.to_bytes(8) + number.to_bytes(2) for number, it in enumerate(found) if it), None)
     for number, write in enumerate(computation.writes):
         keys = path_keys(write)
-        _spoil_readers(log, keys, own)
+        _overwrite_reads(log, keys, own)
         _record_write(log, keys, own, number)
     if missed:
-        _spoil(log, own, own, missed)
+        _mark_stale(log, own, own, missed)
     else:
         for number, read in enumerate(computation.reads):
             log.put("reads", path_keys(read)[-1] + AT + own, number.to_bytes(2))
 
 
-def _spoil_readers(log: "Appender", keys: list[bytes], writer: bytes) -> None:
+def _overwrite_reads(log: "Appender", keys: list[bytes], writer: bytes) -> None:
     for prefix in (*(key + AT for key in keys[:-1]), keys[-1]):
         for key, number in _take(log, "reads", prefix):
-            _spoil(log, key[-8:], writer, writer + number)
+            _mark_stale(log, key[-8:], writer, writer + number)
 
 
 def _record_write(log: "Appender", keys: list[bytes], writer: bytes, number: int) -> None:
@@ -74,6 +74,6 @@ def _take(log: "Appender", table: str, prefix: bytes) -> Iterator[tuple[bytes, b
         yield row
 
 
-def _spoil(log: "Appender", reader: bytes, at: bytes, cause: bytes) -> None:
-    if log.txn.put(reader, b"", overwrite=False, db=log.tables["spoiled"]):
+def _mark_stale(log: "Appender", reader: bytes, at: bytes, cause: bytes) -> None:
+    if log.txn.put(reader, b"", overwrite=False, db=log.tables["is_stale"]):
         log.put("stale", at + reader, cause)

@@ -13,15 +13,15 @@ from moorlog.evidence.rules import Tip, admit_checkpoint
 from moorlog.verify.verdict import Verdict
 
 
-class _Node:
+class WriteTree:
     """A place in a document. `writers` counts, by entry id and oldest first, the writes visible here or below."""
 
     def __init__(self) -> None:
-        self.children: defaultdict[object, _Node] = defaultdict(_Node)
+        self.children: defaultdict[object, WriteTree] = defaultdict(WriteTree)
         self.writers: Counter[str] = Counter()
         self.whole: str | None = None
 
-    def down_to(self, address: Place) -> list["_Node"]:
+    def down_to(self, address: Place) -> list["WriteTree"]:
         nodes = [self.children[address.id, address.type]]
         for segment in address.path:
             nodes.append(nodes[-1].children[segment])
@@ -54,7 +54,7 @@ class Closure(GrantChain):
         self._tips: dict[str, Tip] = {}
         self._by_name: dict[str, LoggedEntry] = {}
         self._by_id: dict[str, LoggedEntry] = {}
-        self._writes = _Node()
+        self._writes = WriteTree()
         self._parents: set[str] = set()
 
     def admit(self, logged: LoggedEntry, body: Checkpoint) -> None:

@@ -30,7 +30,7 @@ export function checkLabels(entry, parents, grant) {
 }
 
 /** A place in a document. `writers` counts, by entry id, the writes that are visible here or below. */
-class Place {
+class WriteTree {
   children = new Map();
   writers = new Map();
   whole = null;
@@ -38,7 +38,7 @@ class Place {
   downTo({ id, type = null, path = [] }) {
     let place = this;
     return [JSON.stringify([id, type]), ...path].map((step) => {
-      if (!place.children.has(step)) place.children.set(step, new Place());
+      if (!place.children.has(step)) place.children.set(step, new WriteTree());
       return (place = place.children.get(step));
     });
   }
@@ -70,7 +70,7 @@ class Place {
 /** Every rule of provenance, for checkpoints that are added in order and have all their parents among them. */
 export class Provenance {
   parents = new Set();
-  #writes = new Place();
+  #writes = new WriteTree();
 
   add(entry, earlier, grant) {
     const parents = parentIds(entry.body).map((id) => earlier.get(id));
@@ -79,7 +79,7 @@ export class Provenance {
     for (const read of reads) {
       const saw = new Set(read.saw);
       for (const seen of [...saw].map((id) => earlier.get(id))) {
-        seen.writes ??= new Place().add(seen);
+        seen.writes ??= new WriteTree().add(seen);
         obey(entry, seen.writes.visible(read).length > 0, "a read names a checkpoint that did not write there");
       }
       const current = !fresh || this.#writes.visible(read).every((id) => saw.has(id));
