@@ -38,7 +38,7 @@ _LAZY = {
     "AsyncRun": "runtime.aio",
     "Log": "runtime.connection",
     "Run": "runtime.run",
-    "Staleness": "runtime.lineage",
+    "Staleness": "runtime.graph",
     "Wait": "log.backend",
     "connect": "runtime.connection",
     "connect_async": "runtime.aio",
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from moorlog.log.sequencer import Accepted
     from moorlog.runtime.aio import AsyncLog, AsyncRun, connect_async
     from moorlog.runtime.connection import Log, connect
-    from moorlog.runtime.lineage import Staleness
+    from moorlog.runtime.graph import Staleness
     from moorlog.runtime.run import Run
 else:
 

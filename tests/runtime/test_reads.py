@@ -10,7 +10,7 @@ from moorlog import Address, InputError, Read, Refused
 from moorlog.evidence.entry import LoggedEntry
 from moorlog.evidence.provenance import labels_of, misses
 from moorlog.log.check import check
-from moorlog.runtime import lineage
+from moorlog.runtime import graph
 from moorlog.verify.inputs import WriteTree
 from tests.documents import PLACES, visible
 
@@ -75,7 +75,7 @@ def test_the_log_the_verifier_and_the_client_agree_with_a_naive_model(log, log_d
 
 
 def test_a_read_of_more_writes_than_it_can_name_is_refused_and_not_cut_short(log, monkeypatch):
-    monkeypatch.setattr(lineage, "MAX_ITEMS", 3)
+    monkeypatch.setattr(graph, "MAX_ITEMS", 3)
     for key in "wxy":
         log.run(key).checkpoint(b"", writes=[at(key)])
     assert len(log.read(at("")).saw) == 3

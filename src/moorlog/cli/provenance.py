@@ -20,9 +20,8 @@ from moorlog.evidence.digest import digest_state
 from moorlog.evidence.entry import Entry, LoggedEntry
 from moorlog.evidence.models import Code, Read, is_hash
 from moorlog.evidence.provenance import labels_of, parent_ids
-from moorlog.runtime import lineage
+from moorlog.runtime import graph
 from moorlog.runtime.connection import Log
-from moorlog.runtime.lineage import Stale, find_subject
 from moorlog.tlog.policy import Policy
 from moorlog.tlog.proof import MAX_PROOF_BYTES
 from moorlog.tlog.text import read_file
@@ -100,7 +99,7 @@ def written(
     """Print the checkpoints whose writes a read of an address would see, as `anchor --read` takes them."""
     place = parse_address(address)
     with options.open_log(log, key, key_name, policy) as connection:
-        found = list(lineage.written(connection.backend.graph, place))
+        found = list(graph.written(connection.backend.graph, place))
     if as_json:
         output.print_json([_json(*logged) for logged in found])
     elif found:
@@ -152,7 +151,7 @@ def _made_by(entry: Entry) -> tuple[str, str]:
     return made_by, ",".join(labels.confidentiality if labels else ())
 
 
-def _why(item: Stale) -> str:
+def _why(item: graph.Stale) -> str:
     if item.read is None:
         return "it depends on a stale checkpoint"
     writer = item.overwritten_by.entry.checkpoint.evidence.checkpoint_id if item.overwritten_by else "another run"
@@ -165,7 +164,7 @@ def _json(index: int, entry: Entry) -> dict[str, object]:
     return {"index": index, "entry_id": entry.id, **names, "parents": parent_ids(body), "body": body}
 
 
-def _stale_json(item: Stale) -> dict[str, object]:
+def _stale_json(item: graph.Stale) -> dict[str, object]:
     newer = item.overwritten_by
     cause = newer and {"index": newer.index, "checkpoint_id": newer.entry.checkpoint.evidence.checkpoint_id}
     return {**_json(item.index, item.entry), "read": item.read, "overwritten_by": cause}
@@ -206,7 +205,7 @@ def used(log: Log, inputs: list[str], reads: list[str]) -> Provenance:
 
     def entry_id(name: str) -> str:
         try:
-            return find_subject(log.backend, name).entry.id
+            return graph.find_subject(log.backend, name).entry.id
         except NotFound:
             # On a private log, a writer may use an entry that it cannot read. Admission has the last word.
             if is_hash(name):
@@ -225,7 +224,7 @@ def used(log: Log, inputs: list[str], reads: list[str]) -> Provenance:
 def _warn_of_missed_write(log: Log, read: Read) -> None:
     """A read that is written by hand may leave a write out, and with it that write's labels."""
     with suppress(Refused):  # On a private log, this key may not be told who wrote there.
-        found = (logged.entry for logged in lineage.written(log.backend.graph, read))
+        found = (logged.entry for logged in graph.written(log.backend.graph, read))
         if missed := next((entry for entry in found if entry.id not in read.saw), None):
             output.notice(
                 "warning",

@@ -1,4 +1,4 @@
-"""The provenance of a log behind a URL. Every entry comes with its proof; `runtime.lineage` checks the edges."""
+"""The provenance of a log behind a URL. Every entry comes with its proof; `runtime.graph` checks the edges."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -16,7 +16,7 @@ from moorlog.evidence.entry import LoggedEntry
 from moorlog.evidence.rules import Tip
 from moorlog.log.backend import PAGE
 from moorlog.runtime.connection import Log, connect
-from moorlog.runtime.lineage import Staleness
+from moorlog.runtime.graph import Staleness
 from moorlog.runtime.run import Run
 from moorlog.tlog.policy import Policy
 

@@ -21,9 +21,9 @@ from moorlog.log.backend import PAGE, TIMEOUT, Backend, By, Wait, head_since
 from moorlog.log.directory import Directory
 from moorlog.log.local import LocalLog
 from moorlog.log.sequencer import Result
-from moorlog.runtime import lineage
+from moorlog.runtime import graph
 from moorlog.runtime.authors import Authors
-from moorlog.runtime.lineage import Staleness, Subject
+from moorlog.runtime.graph import Staleness, Subject
 from moorlog.runtime.resume import check_latest
 from moorlog.runtime.run import Run
 from moorlog.tlog.head import Head
@@ -320,23 +320,23 @@ class Log:
         """A read of this address that names every write visible there. Take it before fetching the data itself."""
         if not isinstance(address, Address):
             raise InputError(f"read takes a moorlog.Address, not {type(address).__name__}")
-        return lineage.current_read(self.backend.graph, address)
+        return graph.current_read(self.backend.graph, address)
 
     def trace(self, checkpoint: Subject, *, partial: bool = False) -> Iterator[LoggedEntry]:
         """All that a checkpoint came from, through its run, forks, inputs and reads, newest first."""
-        yield from lineage.trace(self.backend.graph, lineage.find_subject(self.backend, checkpoint), partial)
+        yield from graph.trace(self.backend.graph, graph.find_subject(self.backend, checkpoint), partial)
 
     def impact(self, checkpoint: Subject, *, partial: bool = False) -> Iterator[LoggedEntry]:
         """All that depends on a checkpoint, oldest first, so each comes after those that it came from."""
-        subject = lineage.find_subject(self.backend, checkpoint)
-        yield from islice(lineage.impact(self.backend.graph, [subject.index], partial), 1, None)
+        subject = graph.find_subject(self.backend, checkpoint)
+        yield from islice(graph.impact(self.backend.graph, [subject.index], partial), 1, None)
 
     def stale(self, since: int = 0, *, partial: bool = False, wait: float = 0) -> Staleness:
         """The checkpoints whose reads were first overwritten after the log had size `since`, and their dependants.
 
         If there are none, this waits up to `wait` seconds for some.
         """
-        return lineage.stale(self.backend, since, partial, wait)
+        return graph.stale(self.backend, since, partial, wait)
 
     def watch_stale(self, since: int = 0, *, partial: bool = False) -> Iterator[Staleness]:
         """Go on for ever, yielding each time that more has gone stale."""
