@@ -137,12 +137,11 @@ def test_a_save_outlives_the_rotation_of_its_key(log, log_dir, states):
         owner.grant(new.key)
     assert ParkedStore(moorlog.Log(log.backend, None), states).load("k").token == token
     # An operator can make up a whole grant chain, so another key in one's own name takes a pinned owner.
-    rotated = moorlog.Log(log.backend, new)
     for stranger, cause in (
         (None, "pin the log's owner"),
         (PrivateKey.generate("owner").key, "not signed by the pinned"),
     ):
         with pytest.raises(moorlog.VerificationError, match=cause):
-            ParkedStore(rotated, states, owner=stranger).load("k")
-    store = ParkedStore(rotated, states, owner=log_dir / "keys" / "owner.pub")
+            ParkedStore(moorlog.Log(log.backend, new, stranger), states).load("k")
+    store = ParkedStore(moorlog.Log(log.backend, new, log_dir / "keys" / "owner.pub"), states)
     assert store.delete("k", token).entry.is_signed_by(new.key)

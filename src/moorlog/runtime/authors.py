@@ -9,7 +9,6 @@ from moorlog.evidence.grants import GrantChain
 from moorlog.evidence.rules import Tip, check_writer
 from moorlog.tlog.keyfile import load_public_key
 from moorlog.tlog.keys import PublicKey
-from moorlog.verify import KeySource
 
 if TYPE_CHECKING:
     from moorlog.runtime.connection import Log
@@ -19,11 +18,8 @@ logger = logging.getLogger("moorlog")
 
 
 class Authors:
-    """`owner` is the key that began the log's grants, by default the one that the connection pins."""
-
-    def __init__(self, log: "Log", owner: KeySource | None = None) -> None:
-        owner = log._owner if owner is None else owner
-        self._log, self._owner = log, None if owner is None else load_public_key(owner)
+    def __init__(self, log: "Log") -> None:
+        self._log, self._owner = log, None if log._owner is None else load_public_key(log._owner)
         # An index, and all the grants up to it.
         self._grants: tuple[int, list[LoggedEntry]] = (-1, [])
 

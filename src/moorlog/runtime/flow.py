@@ -13,7 +13,6 @@ from moorlog.runtime.connection import Log
 from moorlog.runtime.keeper import Keeper, draft
 from moorlog.runtime.states import StateStore
 from moorlog.tlog.text import StrPath
-from moorlog.verify import KeySource
 from moorlog.verify.receipt import Receipt
 
 __all__ = ["BadTransition", "FlowStore", "InvalidState", "VersionConflict", "WorkCtrlStore"]
@@ -46,8 +45,8 @@ class VersionConflict(Conflict):
 class FlowStore:
     """Threads and processes that share a writer's name and a state store may share its runs."""
 
-    def __init__(self, log: Log, states: StateStore | StrPath, *, owner: KeySource | None = None) -> None:
-        self._keeper = Keeper(log, states, owner)
+    def __init__(self, log: Log, states: StateStore | StrPath) -> None:
+        self._keeper = Keeper(log, states)
 
     @staticmethod
     def run_id(instance_id: str, run_id: str) -> str:

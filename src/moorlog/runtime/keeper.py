@@ -10,12 +10,10 @@ from moorlog.evidence.formats.gate import FORMATS, check_step, step_of
 from moorlog.evidence.formats.rule import BrokenRule, Step
 from moorlog.evidence.models import Status
 from moorlog.evidence.rules import Tip
-from moorlog.runtime.authors import Authors
 from moorlog.runtime.connection import Log
 from moorlog.runtime.run import Run
 from moorlog.runtime.states import StateStore
 from moorlog.tlog.text import StrPath
-from moorlog.verify import KeySource
 from moorlog.verify.receipt import Receipt
 
 
@@ -39,8 +37,8 @@ def draft(state_format: str, data: bytes) -> Draft:
 class Keeper:
     """A log and a state store, used together."""
 
-    def __init__(self, log: Log, states: StateStore | StrPath, owner: KeySource | None = None) -> None:
-        self.log, self._authors = log, Authors(log, owner)
+    def __init__(self, log: Log, states: StateStore | StrPath) -> None:
+        self.log = log
         self.states = states if isinstance(states, StateStore) else StateStore(states)
         # The entry id and state of the newest flow version written here, which the next one is compared with.
         self._last: tuple[str, Any] = ("", None)
@@ -59,7 +57,7 @@ class Keeper:
         with suppress(InputError):  # A reader may have no key.
             key = self.log.signer().key
         own = key if key and key.name == receipt.entry.writer else None
-        self._authors.check([LoggedEntry(receipt.index, receipt.entry)], own)
+        self.log._authors.check([LoggedEntry(receipt.index, receipt.entry)], own)
 
     def newest(self, run_id: str) -> Receipt | None:
         tip = self.log.tip(run_id)

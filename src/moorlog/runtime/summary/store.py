@@ -17,15 +17,14 @@ from moorlog.runtime.keeper import Keeper, draft
 from moorlog.runtime.run import Run
 from moorlog.runtime.states import StateStore
 from moorlog.tlog.text import StrPath
-from moorlog.verify import KeySource
 from moorlog.verify.receipt import Receipt
 
 
 class SummaryStore:
     """Keeps and anchors summaries, and gives them back checked against the log."""
 
-    def __init__(self, log: Log, states: StateStore | StrPath, *, owner: KeySource | None = None) -> None:
-        self._keeper = Keeper(log, states, owner)
+    def __init__(self, log: Log, states: StateStore | StrPath) -> None:
+        self._keeper = Keeper(log, states)
 
     def save(self, run: Run | str, summary: Summary, *, status: Status | None = None) -> Receipt:
         """Anchor a summary as a run's next checkpoint. Give the `Run` itself if other code also writes with it."""
