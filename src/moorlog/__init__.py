@@ -38,6 +38,7 @@ _LAZY = {
     "AsyncRun": "runtime.aio",
     "Log": "runtime.connection",
     "Run": "runtime.run",
+    "Stale": "runtime.graph",
     "Staleness": "runtime.graph",
     "Wait": "log.backend",
     "connect": "runtime.connection",
@@ -51,7 +52,7 @@ if TYPE_CHECKING:
     from moorlog.log.sequencer import Accepted
     from moorlog.runtime.aio import AsyncLog, AsyncRun, connect_async
     from moorlog.runtime.connection import Log, connect
-    from moorlog.runtime.graph import Staleness
+    from moorlog.runtime.graph import Stale, Staleness
     from moorlog.runtime.run import Run
 else:
 
@@ -92,6 +93,7 @@ __all__ = [
     "Rights",
     "Run",
     "Signer",
+    "Stale",
     "Staleness",
     "State",
     "Status",

@@ -7,6 +7,8 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 from tests.runtime.aep import json_lines, record
 from tests.support import MOORLOG, cli
 
@@ -65,3 +67,9 @@ def test_long_work_shows_progress_only_on_a_terminal(here, command):
 def test_a_terminal_that_knows_only_ascii_gets_escapes_and_no_traceback(here, log):
     log.run("é").checkpoint(b"")
     assert cli("show", "é", env={"PYTHONIOENCODING": "ascii"}).stdout.startswith("\\xe9 (open")
+
+
+@pytest.mark.parametrize("words", ["verify", "outbox", "witness init"])
+def test_help_names_no_python_type(command, words):
+    shown = command(*words.split(), "--help").stdout
+    assert "--help" in shown and "<" not in shown

@@ -19,6 +19,11 @@ def served(private_site, monkeypatch, tmp_path):
     return private_site
 
 
+def test_a_head_is_not_verified_by_the_servers_own_policy(served, command, monkeypatch):
+    monkeypatch.delenv("MOORLOG_POLICY")
+    assert json.loads(command("head", "--json").stdout)["verified"] is False
+
+
 def test_anchor_prove_and_browse(served, command, tmp_path):
     command("head", "--json")
     assert command("anchor", "state", "--run", "a", "--out", "first").stdout == "checkpoint:a:1\n"

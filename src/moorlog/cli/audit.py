@@ -20,7 +20,7 @@ from moorlog.evidence.token import make_token
 from moorlog.tlog.head import Head
 from moorlog.tlog.keyfile import load_public_key
 from moorlog.tlog.policy import Policy
-from moorlog.tlog.text import to_base64
+from moorlog.tlog.text import counted, to_base64
 from moorlog.verify.claims import open_head
 from moorlog.witness.audit import Auditor
 from moorlog.witness.watch import Sighting, Watch
@@ -94,7 +94,7 @@ def _advance(
     if foreign := [sighting for sighting in seen if sighting.foreign]:
         listed = "".join(f"\n{_words(sighting)}" for sighting in foreign[:20])
         error = VerificationError(
-            f"the log obeys its rules, but {len(foreign)} of the watched entries are not the pinned keys' own; "
+            f"the log obeys its rules, but the pinned keys did not make {counted(len(foreign), 'watched entry')}; "
             f"if a key was rotated, pin both{listed}",
             "foreign_entry",
         )

@@ -99,10 +99,9 @@ def head(
         output.notice("warning", "the head's signature is not verified; give --policy")
     if as_json:
         facts = {"origin": state.origin, "size": state.size, "root": to_base64(state.root)}
-        trust = {
-            "verified": isinstance(newest, Head),
-            "witnesses": newest.witnesses() if isinstance(newest, Head) else {},
-        }
+        # A server that is asked with no policy names its own key and witnesses, which verifies nothing.
+        believed = newest if isinstance(newest, Head) and (policy or "://" not in log) else None
+        trust = {"verified": believed is not None, "witnesses": believed.witnesses() if believed else {}}
         output.print_json({**facts, **trust, "consistent_with": old_size, "note": note.decode()})
     else:
         output.write_result(note, None)

@@ -96,7 +96,7 @@ class Tiles:
             bundle = self.read(tile)
             leaves = split_bundle(bundle)
             if len(leaves) < tile.width:
-                raise VerificationError(f"{tile.path} has {len(leaves)} entries, not {tile.width}", "bad_tile")
+                raise VerificationError(f"{tile.path} has only {len(leaves)} of {tile.width} entries", "bad_tile")
             held += leaves[max(start - tile.start, 0) : tile.width]
             room -= len(bundle)
             if room < 0:

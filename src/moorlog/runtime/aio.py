@@ -110,7 +110,7 @@ class AsyncLog(_Twin):
     async def watch_stale(self, since: int = 0, *, partial: bool = False) -> AsyncIterator[Staleness]:
         """Go on for ever, yielding each time that more has gone stale."""
         while True:
-            checkpoints, since = await self.stale(since, partial=partial, wait=1)
+            checkpoints, since = await self.stale(since, partial=partial, timeout=1)
             if checkpoints:
                 yield Staleness(checkpoints, since)
 

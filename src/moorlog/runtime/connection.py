@@ -331,17 +331,17 @@ class Log:
         subject = graph.find_subject(self.backend, checkpoint)
         yield from islice(graph.impact(self.backend.graph, [subject.index], partial), 1, None)
 
-    def stale(self, since: int = 0, *, partial: bool = False, wait: float = 0) -> Staleness:
+    def stale(self, since: int = 0, *, partial: bool = False, timeout: float = 0) -> Staleness:
         """The checkpoints whose reads were first overwritten after the log had size `since`, and their dependants.
 
-        If there are none, this waits up to `wait` seconds for some.
+        If there are none, this waits up to `timeout` seconds for some.
         """
-        return graph.stale(self.backend, since, partial, wait)
+        return graph.stale(self.backend, since, partial, timeout)
 
     def watch_stale(self, since: int = 0, *, partial: bool = False) -> Iterator[Staleness]:
         """Go on for ever, yielding each time that more has gone stale."""
         while True:
-            found = self.stale(since, partial=partial, wait=10)
+            found = self.stale(since, partial=partial, timeout=10)
             if found.checkpoints:
                 yield found
             since = found.size
