@@ -71,8 +71,9 @@ def leaves(group: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 def _name_values(command: Any) -> None:
     """Typer would show Python's types, such as `<list[Path]>` and `<bool>`."""
     for parameter in command.get_params(command.context_class(command)):
-        if parameter.metavar is None and isinstance(parameter, typer.core.TyperArgument):
-            parameter.metavar = parameter.name.upper()
+        if parameter.param_type_name == "argument":
+            parameter.metavar = parameter.metavar or parameter.name.upper()
+            parameter.display_type_rich = lambda ctx: None
         elif parameter.metavar is None and not parameter.type_descriptor.is_choice:
             kind = parameter.bare_type().lower()
             value = "PATH" if "path" in kind else "N" if "int" in kind else "TEXT"

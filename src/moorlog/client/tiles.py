@@ -13,6 +13,7 @@ from moorlog.log.shelves import Bucket
 from moorlog.log.store import Store
 from moorlog.tlog.head import MAX_HEAD_BYTES, Head
 from moorlog.tlog.merkle import Frontier, leaf_hash, verify_consistency
+from moorlog.tlog.text import counted
 from moorlog.tlog.tiles import MAX_BUNDLE_BYTES, WIDTH, Tile, TileHashes, split_bundle
 
 # Entries are checked against the head this many bundles at a time, unless they are large.
@@ -96,7 +97,9 @@ class Tiles:
             bundle = self.read(tile)
             leaves = split_bundle(bundle)
             if len(leaves) < tile.width:
-                raise VerificationError(f"{tile.path} has only {len(leaves)} of {tile.width} entries", "bad_tile")
+                raise VerificationError(
+                    f"{tile.path} has {counted(len(leaves), 'entry')}, not {tile.width}", "bad_tile"
+                )
             held += leaves[max(start - tile.start, 0) : tile.width]
             room -= len(bundle)
             if room < 0:
