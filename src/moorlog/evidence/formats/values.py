@@ -22,6 +22,7 @@ WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".joi
 
 _MISSING_FIELD = re.compile(r"Object missing required field `(.*)`")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_SEQUENCES = (list, tuple)
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -58,11 +59,19 @@ def serialise(value: object) -> bytes:
     """Python data as compact JSON, in its own key order."""
     with suppress(TypeError, ValueError, RecursionError):
         data = json.dumps(value, allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode()
-        if json.loads(data) == value:
+        if _keys_are_text(value):
             return data
-    # Either something is not JSON, or it is only that a tuple came back as a list.
     check_data(value)
-    return msgspec.json.encode(value)
+    raise InvalidState("json", ROOT, "is not JSON data")
+
+
+def _keys_are_text(value: object) -> bool:
+    """`json.dumps` would turn other keys into text. This makes no copy, and is far quicker than `check_data`."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(key, str) or (type(item) is not str and not _keys_are_text(item)):
+                return False
+    return not isinstance(value, _SEQUENCES) or all(map(_keys_are_text, value))
 
 
 def check_data(value: object, path: str = "", depth: int = 0) -> None:
