@@ -6,6 +6,8 @@ import pytest
 
 from moorlog.errors import Damaged
 from moorlog.evidence.seals import run_key
+from moorlog.log import sealing
+from moorlog.log.check import check
 from moorlog.log.histories import make_history
 from moorlog.log.map import KEPT_VERSIONS, StoredMap
 from moorlog.tlog import trie
@@ -33,7 +35,12 @@ def test_kept_versions_are_whole_and_no_node_leaks(log, seed):
             changed = {run_key(str(chance.randrange(20))): (version, bytes(32)) for _ in range(chance.randrange(5))}
             chains = models[version] = chains | (changed := changed if chains else {bytes(32): (1, bytes(32))})
             stored = StoredMap(appender.txn, appender.tables)
-            stored.save(version, stored.build([trie.Leaf(key, *end) for key, end in changed.items()]), [keep])
+            leaves = [trie.Leaf(key, *end) for key, end in changed.items()]
+            if chance.random() < 0.2:
+                stored.build([[trie.Leaf(run_key(name), 1, bytes(32))] for name in "1x2"])
+                stored.discard()
+                stored = StoredMap(appender.txn, appender.tables)
+            stored.save(version, stored.build([leaves[:2], leaves[1:]]), [keep])
 
             versions, reading = stored.versions(), Reading(stored)
             assert set(versions) == {*list(models)[-KEPT_VERSIONS:], keep} - {0}
@@ -86,3 +93,28 @@ def test_a_damaged_map_is_never_sealed_over(log):
     with pytest.raises(Damaged, match="moorlog check"):
         log.history("a")
     assert log.head().size == size
+
+
+def test_a_seal_in_many_batches_is_the_seal_of_one(log, monkeypatch):
+    chance, runs = random.Random(1), [log.run(str(number)) for number in range(12)]
+    with monkeypatch.context() as patch:
+        patch.setattr(sealing, "BATCH", 3)
+        for _ in range(3):
+            for _ in range(25):
+                chance.choice(runs).checkpoint(b"")
+            log.backend.sequencer.seal()
+    assert check(log.backend.directory.path).size == 2 + 3 * 26
+
+
+@pytest.mark.parametrize("batch", [1, sealing.BATCH])
+@pytest.mark.parametrize("at", [3, 25, 70, 150])
+def test_a_damaged_tip_is_never_sealed_over(log, monkeypatch, batch, at):
+    monkeypatch.setattr(sealing, "BATCH", batch)
+    log.run("a").checkpoint(b"")
+    log.history("a")
+    receipt = log.run("a").checkpoint(b"")
+    with log.backend.store.append() as appender:
+        appender.put("entries", receipt.index.to_bytes(8), flipped(bytes(receipt.entry), at))
+    with pytest.raises(Damaged, match="moorlog check"):
+        log.history("a")
+    assert log.head().size == receipt.index + 1

@@ -7,7 +7,7 @@ that the next one lists and that are too new for the one before.
 
 import struct
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from zlib import crc32
 
 from moorlog.errors import Damaged
@@ -25,10 +25,10 @@ class StoredMap:
 
     def __init__(self, txn: Txn, tables: dict[str, Table]) -> None:
         self._txn, self._nodes, self._versions, self._retired = txn, tables["nodes"], tables["maps"], tables["retired"]
-        self._added: list[tuple[bytes, bytes]] = []
+        self._added: list[bytes] = []
         self._retiring = array("Q")
-        self._last_id = 0
-        self.retire = self._retiring.append
+        # The last id that a saved version owns, and the last that was given out.
+        self._saved_id = self._last_id = 0
 
     def versions(self) -> list[int]:
         return [int.from_bytes(key) for key in self._txn.cursor(self._versions).iternext(values=False)]
@@ -44,22 +44,37 @@ class StoredMap:
 
     def add(self, record: bytes) -> int:
         node = self._last_id = self._last_id + 1
-        self._added.append((node.to_bytes(8), record + crc32(record, node & _LOW).to_bytes(4)))
+        self._added.append(record + crc32(record, node & _LOW).to_bytes(4))
         return node
 
-    def build(self, leaves: Sequence[trie.Leaf]) -> trie.Node:
-        """The root of the newest version with these leaves set. Nothing is written until `save`."""
+    def retire(self, node: int) -> None:
+        if node > self._saved_id:
+            self._txn.delete(node.to_bytes(8), b"", self._nodes)
+        else:
+            self._retiring.append(node)
+
+    def build(self, batches: Iterable[Sequence[trie.Leaf]]) -> trie.Node:
+        """Set these leaves in the newest version, and return the root. Then `save` it, or `discard` it."""
         versions = self.versions()
-        before = self.root(versions[-1]) if versions else None
-        self._last_id = before.id if before else 0
-        self._added.clear()
-        del self._retiring[:]
-        return trie.update(self, before, leaves)
+        root = self.root(versions[-1]) if versions else None
+        self._saved_id = self._last_id = root.id if root else 0
+        for leaves in filter(None, batches):
+            first, root = self._last_id + 1, trie.update(self, root, leaves)
+            rows = ((node.to_bytes(8), record) for node, record in enumerate(self._added, first))
+            if self._txn.cursor(self._nodes).putmulti(rows, append=True)[1] != len(self._added):
+                raise _damaged()
+            self._added.clear()
+        if root is None:
+            raise _damaged()
+        return root
+
+    def discard(self) -> None:
+        cursor = self._txn.cursor(self._nodes)
+        while cursor.set_range((self._saved_id + 1).to_bytes(8)):
+            cursor.delete()
 
     def save(self, version: int, root: trie.Node, keep: Sequence[int]) -> None:
-        """Store what was built, and drop old versions but those in `keep`, which are still being served."""
-        if self._txn.cursor(self._nodes).putmulti(self._added, append=True)[1] != len(self._added):
-            raise _damaged()
+        """Name what was built, and drop old versions but those in `keep`, which are still being served."""
         self._write(self._versions, version, _ROOT.pack(*root))
         self._write(self._retired, version, self._retiring.tobytes())
         versions = self.versions()

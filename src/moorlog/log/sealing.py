@@ -1,19 +1,23 @@
 """Bringing the map up to date, and making the seal for it."""
 
+from collections.abc import Iterator
 from hashlib import sha256
 
 import msgspec
 
 from moorlog.errors import Refused
 from moorlog.evidence.entry import Entry
-from moorlog.evidence.models import Checkpoint
+from moorlog.evidence.models import Checkpoint, Genesis, Grant
 from moorlog.evidence.seals import GRANTS_KEY, chain_leaf, run_key, seal_entry
 from moorlog.log.map import StoredMap
 from moorlog.log.snapshot import Snapshot
 from moorlog.tlog.head import parse_head
 from moorlog.tlog.trie import Leaf
 
+# How many changed runs are held in memory at a time.
+BATCH = 16_384
 _KIND = f"{Checkpoint.KIND}\n".encode()
+_GRANT_KINDS = (f"{Genesis.KIND}\n".encode(), f"{Grant.KIND}\n".encode())
 
 
 class _Evidence(msgspec.Struct, gc=False):
@@ -31,12 +35,12 @@ _decode_place = msgspec.json.Decoder(_Place).decode
 def next_seal(snapshot: Snapshot, claimed: Entry | None) -> Entry:
     """Write the map, and return the seal that is the next entry. If that is not `claimed`, change nothing."""
     size, chains = snapshot.size, StoredMap(snapshot.txn, snapshot.tables)
-    leaves = _changed_chains(snapshot, max(chains.versions(), default=0), size)
     if not size:
         raise Refused("a log starts with its genesis entry", "false_seal")
-    root = chains.build(leaves)
+    root = chains.build(_changed_chains(snapshot, max(chains.versions(), default=0), size))
     seal = seal_entry(snapshot.origin, size, root.hash)
     if claimed and claimed.leaf != seal.leaf:
+        chains.discard()
         raise Refused(
             f"the seal is false: the entries before it give the root {root.hash.hex()} at index {size}", "false_seal"
         )
@@ -45,26 +49,47 @@ def next_seal(snapshot: Snapshot, claimed: Entry | None) -> Entry:
     return seal
 
 
-def _changed_chains(snapshot: Snapshot, start: int, end: int) -> list[Leaf]:
+def _changed_chains(snapshot: Snapshot, start: int, end: int) -> Iterator[list[Leaf]]:
     """A false seal is for ever, so each tip must come out the same from the entries and from the indexes."""
     newest: dict[str, tuple[int, bytes]] = {}
     grants_changed = False
-    for leaf in snapshot.leaves(start, end):
+    for index, leaf in enumerate(snapshot.leaves(start, end), start):
         if leaf.startswith(_KIND):
-            text = leaf[: leaf.find(b"\n", len(_KIND)) + 1]
-            place = _decode_place(text[len(_KIND) :])
+            text = _text(leaf)
+            try:
+                place = _decode_place(text[len(_KIND) :])
+            except ValueError:
+                raise snapshot.store.damaged(f"entry {index} is malformed") from None
             newest[place.evidence.parent_run_id] = (place.sequence, sha256(text).digest())
-        else:
+            if len(newest) == BATCH:
+                yield _run_leaves(snapshot, newest, index)
+                newest.clear()
+        elif leaf.startswith(_GRANT_KINDS):
             grants_changed = True
+        else:
+            raise snapshot.store.damaged(f"entry {index} is of no kind that can come between two seals")
+    yield _run_leaves(snapshot, newest, end) + ([_grants_leaf(snapshot)] if grants_changed else [])
+
+
+def _run_leaves(snapshot: Snapshot, newest: dict[str, tuple[int, bytes]], read_to: int) -> list[Leaf]:
+    """A run whose tip lies past `read_to` is left to a later batch."""
     leaves = []
     for run_id, (sequence, entry_id) in newest.items():
         run = snapshot.run(run_id)
-        if run is None or run[0].sequence != sequence or run[0].entry_id != entry_id.hex():
+        tip = run and run[0]
+        if tip and tip.sequence == sequence and tip.entry_id == entry_id.hex():
+            leaves.append(Leaf(run_key(run_id), sequence, entry_id))
+        elif not tip or tip.index <= read_to or tip.entry_id != sha256(_text(snapshot.leaf(tip.index))).hexdigest():
             raise snapshot.store.damaged(f"its record of run {run_id!r} does not follow from its entries")
-        leaves.append(Leaf(run_key(run_id), sequence, entry_id))
-    if grants_changed:
-        tip, indexes = snapshot.grant_tip(), list(snapshot.grants())
-        if tip is None or tip.length != len(indexes) or tip.entry_id != snapshot.entry(indexes[-1]).entry.id:
-            raise snapshot.store.damaged("its record of the newest grant does not follow from its entries")
-        leaves.append(chain_leaf(GRANTS_KEY, tip.length, tip.entry_id))
     return leaves
+
+
+def _grants_leaf(snapshot: Snapshot) -> Leaf:
+    tip, indexes = snapshot.grant_tip(), list(snapshot.grants())
+    if tip is None or tip.length != len(indexes) or tip.entry_id != snapshot.entry(indexes[-1]).entry.id:
+        raise snapshot.store.damaged("its record of the newest grant does not follow from its entries")
+    return chain_leaf(GRANTS_KEY, tip.length, tip.entry_id)
+
+
+def _text(leaf: bytes) -> bytes:
+    return leaf[: leaf.find(b"\n", len(_KIND)) + 1]

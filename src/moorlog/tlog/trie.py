@@ -45,7 +45,7 @@ class Nodes(Protocol):
 
 
 def update(nodes: Nodes, root: Node | None, leaves: Sequence[Leaf]) -> Node:
-    """Set these leaves, whose keys must differ, and return the new root. There must be a root or a leaf."""
+    """Set these leaves, whose keys must differ, and return the new root. There must be at least one."""
     leaves = sorted(leaves)
     keys = [int.from_bytes(leaf.key) for leaf in leaves]
     get, add, retire = nodes.get, nodes.add, nodes.retire
@@ -81,7 +81,7 @@ def update(nodes: Nodes, root: Node | None, leaves: Sequence[Leaf]) -> Node:
         record = _BRANCH.pack(1, bit, left_hash, right_hash, left, right, leaves[low].key)
         return add(record), sha256(record[:_HASHED]).digest()
 
-    return root if root and not leaves else Node(*merge(*(root or (0, b"")), 0, len(leaves)))
+    return Node(*merge(*(root or (0, b"")), 0, len(leaves)))
 
 
 def prove(nodes: Nodes, root: int, key: bytes) -> tuple[Leaf | None, bytes]:
