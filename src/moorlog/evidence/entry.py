@@ -17,7 +17,7 @@ MAX_ENTRY_BYTES = 65_535
 _DECODERS = {model.KIND.encode(): msgspec.json.Decoder(model).decode for model in BODIES}
 _KIND = re.compile(rb"moorlog/[a-z0-9-]{1,64}/v[0-9]{1,9}")
 _EXACT = "its bytes are signed, so each line must end in one LF, with no CR, byte-order mark or space added"
-_DASH = "—".encode()
+_DASH = "\n— ".encode()
 _ED25519 = Algorithm.ED25519
 
 
@@ -37,31 +37,29 @@ class Entry(msgspec.Struct, gc=False, eq=False):
     def parse(cls, leaf: bytes) -> "Entry":
         if len(leaf) > MAX_ENTRY_BYTES:
             raise InputError(f"the entry is over the limit of {MAX_ENTRY_BYTES:,} bytes", "too_large")
-        lines = leaf.split(b"\n", 5)
-        decode = _DECODERS.get(lines[0])
-        if decode is None and _KIND.fullmatch(lines[0]):
-            raise Unsupported(f"this version of moorlog cannot check a {lines[0].decode()} entry; upgrade it")
-        if decode is None or len(lines) < 3:
-            raise InputError(f"not an entry, which starts with a line such as moorlog/checkpoint/v1; {_EXACT}")
         try:
-            body = decode(lines[1])
+            kind, line, ending = leaf.split(b"\n", 2)
+            decode = _DECODERS[kind]
+        except (ValueError, KeyError):
+            raise _no_entry(leaf.partition(b"\n")[0]) from None
+        try:
+            body = decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise InputError(f"the entry's body is malformed: {error}") from None
         # This also rules out duplicate keys, which the decoder lets through.
-        if canonical_body(body) != lines[1]:
+        if canonical_body(body) != line:
             raise InputError("the entry's body is not in canonical form (RFC 8785)")
-        text = leaf[: len(lines[0]) + len(lines[1]) + 2]
-        if isinstance(body, Seal):
-            if text != leaf:
+        if type(body) is Seal:
+            if ending:
                 raise InputError("a seal has two lines and no signature")
-            return cls(leaf, text, sha256(text).hexdigest(), body)
+            return cls(leaf, leaf, sha256(leaf).hexdigest(), body)
         try:
-            signed = a2b_base64(leaf[-93:])
+            signed = a2b_base64(ending[-93:])
         except ValueError:
             signed = b""
-        writer = body.writer.encode()
-        if len(signed) != 68 or leaf[len(text) :] != b"\n%s %s %s" % (_DASH, writer, b2a_base64(signed)):
+        if len(signed) != 68 or ending != _DASH + body.writer.encode() + b" " + b2a_base64(signed):
             raise InputError(f"an entry ends with a blank line and one Ed25519 signature line by its writer; {_EXACT}")
+        text = leaf[: -len(ending)]
         return cls(leaf, text, sha256(text).hexdigest(), body, signed[:4], signed[4:])
 
     @classmethod
@@ -89,7 +87,7 @@ class Entry(msgspec.Struct, gc=False, eq=False):
 
     def is_signed_by(self, key: PublicKey) -> bool:
         body = self.body
-        if isinstance(body, Seal) or key.id != self.key_id or key.name != body.writer or key.algorithm is not _ED25519:
+        if type(body) is Seal or key.id != self.key_id or key.name != body.writer or key.algorithm is not _ED25519:
             return False
         checked = self.checked
         if checked is None or checked[0] != key.material:
@@ -108,6 +106,12 @@ class LoggedEntry(NamedTuple):
 
     index: int  # type: ignore[assignment]  # Hides tuple.index, which nothing needs.
     entry: Entry
+
+
+def _no_entry(kind: bytes) -> InputError:
+    if kind not in _DECODERS and _KIND.fullmatch(kind):
+        return Unsupported(f"this version of moorlog cannot check a {kind.decode()} entry; upgrade it")
+    return InputError(f"not an entry, which starts with a line such as moorlog/checkpoint/v1; {_EXACT}")
 
 
 def entry_text(body: Body) -> bytes:

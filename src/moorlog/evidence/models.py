@@ -5,7 +5,7 @@ Fields are declared in sorted order, so that msgspec's encoding of a body is alr
 """
 
 import re
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, final
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import astuple
@@ -332,6 +332,7 @@ class Grant(_Model, frozen=True, kw_only=True):
             raise InputError("rights over labels go with WRITE or OWNER")
 
 
+@final
 class Seal(_Model, frozen=True):
     """The log's commitment to the tip of every chain, over all entries before this one."""
 

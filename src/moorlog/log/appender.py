@@ -1,5 +1,7 @@
 """Writing the store: the rules decide, and this records what they accept."""
 
+import struct
+from itertools import count
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from moorlog.log.store import Store
 
 _encode = msgspec.msgpack.Encoder().encode
+_index_key = struct.Struct(">Q").pack
 _as_tuple = msgspec.structs.astuple
 
 
@@ -80,10 +83,11 @@ class Appender(Snapshot):
         size, entries = self.tree.size, self._entries
         if not entries:
             return
-        rows = [(index.to_bytes(8), entry.leaf) for index, entry in enumerate(entries, size)]
-        if self.txn.cursor(self.tables["entries"]).putmulti(rows, append=True)[1] != len(rows):
+        leaves = [entry.leaf for entry in entries]
+        rows = zip(map(_index_key, count(size)), leaves, strict=False)
+        if self.txn.cursor(self.tables["entries"]).putmulti(rows, append=True)[1] != len(leaves):
             raise self.store.damaged("it holds entries past its own size")
-        self.tree, levels = self.tree.extend([leaf_hash(entry.leaf) for entry in entries])
+        self.tree, levels = self.tree.extend(list(map(leaf_hash, leaves)))
         self.hashes.append(size, levels)
         Finder(self.txn, self.tables["finder"]).append(size, [entry.id for entry in entries], self._digests)
         runs = ((name_key(run_id), self._runs[run_id]) for run_id in sorted(self._changed_runs))
@@ -98,7 +102,7 @@ class Appender(Snapshot):
         self.txn.put(key, value, db=self.tables[table])
 
     def _record_checkpoint(self, body: Checkpoint, tip: Tip) -> None:
-        run_id, index = tip.run_id, tip.index.to_bytes(8)
+        run_id, index = tip.run_id, _index_key(tip.index)
         before = self._runs[run_id]
         members = before[1] + index if before else index
         if tip.sequence % MEMBERS_PER_BLOCK == 0:

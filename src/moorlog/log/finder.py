@@ -59,8 +59,8 @@ class Finder:
             words = self._take_from(start)
             first = max(start, size)
             for column in columns:
-                values = enumerate(column[first - size : end - size], first - start)
-                words += [crc32(value.encode()) << 32 | offset for offset, value in values]
+                sums = map(crc32, map(str.encode, column[first - size : end - size]))
+                words += [crc << 32 | offset for offset, crc in enumerate(sums, first - start)]
             words.sort()
             pages = (words[at : at + _WORDS_PER_PAGE] for at in range(0, len(words), _WORDS_PER_PAGE))
             prefix = start.to_bytes(8)

@@ -10,11 +10,12 @@ from collections import deque
 from email.utils import formatdate
 from http import HTTPStatus
 from typing import cast
+from urllib.parse import unquote
 
 import httptools
 
 from moorlog.errors import InputError, MoorlogError, Refused
-from moorlog.server.responses import Response, problem
+from moorlog.server.responses import Header, Response, problem
 from moorlog.server.web import App, Request, busy
 
 MAX_CONNECTIONS = 8192
@@ -169,13 +170,12 @@ class Connection(asyncio.Protocol):
             if b"upgrade" in headers:
                 return
             raise InputError("this server is no proxy")
-        method, url = parser.get_method().decode(), httptools.parse_url(self._url)
-        current = parser.get_http_version() == "1.1"
-        keep_alive = current and parser.should_keep_alive()
-        exchange = self._incoming = _Exchange(Request(method, url.path or b"/", url.query or b"", headers), keep_alive)
+        current, (path, query) = parser.get_http_version() == "1.1", _split_url(self._url)
+        request = Request(parser.get_method().decode(), path, query, headers)
+        exchange = self._incoming = _Exchange(request, current and parser.should_keep_alive())
         self._waiting.append(exchange)
         try:
-            exchange.room = self._shared.app.admit(exchange.request)
+            exchange.room = self._shared.app.admit(request)
             # The parser has checked that it fits 64 bits, but lets any number of zeros lead.
             if int(headers.get(b"content-length", b"0").strip()[-20:]) > exchange.room:
                 raise _too_large(exchange)
@@ -233,7 +233,7 @@ class Connection(asyncio.Protocol):
         if not self._broken:
             self._broken, exchange, self._headers = True, self._incoming, {}
             if exchange is None:
-                self._waiting.append(exchange := _Exchange(Request("", b"", b"", {}), False))
+                self._waiting.append(exchange := _Exchange(Request("", "", b"", {}), False))
             if not exchange.refused:
                 self._refuse(exchange, error)
         self._advance()
@@ -293,19 +293,22 @@ class Connection(asyncio.Protocol):
             self._shared.sending -= len(body)
 
 
+@functools.lru_cache(16)
+def _split_url(url: bytes) -> tuple[str, bytes]:
+    parts = httptools.parse_url(url)
+    return unquote(parts.path or b"/"), parts.query or b""
+
+
 def _head(response: Response, last: bool) -> bytes:
-    return b"%s%s%scontent-length: %d\r\n%s\r\n" % (
-        _STATUS_LINES[response.status],
-        _common_headers(int(time.time())),
-        b"".join([b"%s: %s\r\n" % header for header in response.headers]),
-        len(response.body),
-        b"connection: close\r\n" if last else b"",
-    )
+    status, headers, body = response
+    return b"%s%d\r\n\r\n" % (_up_to_length(status, tuple(headers), last, int(time.time())), len(body))
 
 
-@functools.lru_cache(1)
-def _common_headers(second: int) -> bytes:
-    return f"date: {formatdate(second, usegmt=True)}\r\nx-content-type-options: nosniff\r\n".encode()
+@functools.lru_cache(16)
+def _up_to_length(status: int, headers: tuple[Header, ...], last: bool, second: int) -> bytes:
+    lines = [b"%s: %s\r\n" % header for header in headers] + [b"connection: close\r\n"] * last
+    common = f"date: {formatdate(second, usegmt=True)}\r\nx-content-type-options: nosniff\r\n"
+    return b"".join([_STATUS_LINES[status], common.encode(), *lines, b"content-length: "])
 
 
 def _too_large(exchange: _Exchange) -> Refused:

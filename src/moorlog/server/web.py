@@ -1,6 +1,7 @@
 """A table of routes. The same table finds handlers, checks queries, bounds bodies, and gives the OpenAPI document."""
 
 import asyncio
+import functools
 import logging
 import re
 import time
@@ -8,7 +9,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import unquote, unquote_plus
+from urllib.parse import unquote_plus
 
 import msgspec
 
@@ -30,8 +31,8 @@ class Request:
 
     __slots__ = ("_headers", "body", "method", "path", "query", "query_text", "route")
 
-    def __init__(self, method: str, path: bytes, query_text: bytes, headers: dict[bytes, bytes]) -> None:
-        self.method, self.path, self.query_text, self._headers = method, unquote(path), query_text, headers
+    def __init__(self, method: str, path: str, query_text: bytes, headers: dict[bytes, bytes]) -> None:
+        self.method, self.path, self.query_text, self._headers = method, path, query_text, headers
         self.route: Route | None = None
         self.query: Any = None
         self.body = b""
@@ -104,7 +105,9 @@ class App:
         try:
             if refusal or route is None:
                 raise refusal or NotFound("there is no such route", "no_route")
-            request.query = route.query and _read_query(request.query_text, route.query)
+            if route.query:
+                text = request.query_text
+                request.query = _read_query(text, route.query) if text else _default_query(route.query)
             response = await route.handler(request)
         except MoorlogError as error:
             response = problem(error)
@@ -130,6 +133,11 @@ class App:
         error = Refused(f"this route does not take {request.method}", "wrong_method")
         error.details["allow"] = ", ".join(sorted({"GET, HEAD" if it.method == "GET" else it.method for it in found}))
         raise error
+
+
+@functools.cache
+def _default_query(kind: type[Query]) -> Query:
+    return _read_query(b"", kind)
 
 
 def _read_query(text: bytes, kind: type[Query]) -> Query:
