@@ -1,8 +1,9 @@
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
+from moorlog.log.database import Database
 from moorlog.tlog.tiles import join_bundle
 from tests.support import ORIGIN, chain, cli
 
@@ -70,3 +71,17 @@ def test_each_step_of_a_load_or_a_replay_may_be_taken_by_another_thread(log_dir,
     (tmp_path / "leaves").write_bytes(join_bundle([entry.leaf for entry in chain(writer, "run", 3)]))
     command = [sys.executable, "-c", _HOP_THREADS, log_dir, tmp_path / "leaves", tmp_path / "replayed"]
     assert subprocess.run(command, capture_output=True, text=True, timeout=30).stdout == "5\n5\n"
+
+
+def test_the_map_is_never_resized_under_a_reader(tmp_path):
+    with closing(Database.open(tmp_path, ["table"], create=True, durable=False)) as database, database.read() as before:
+        with database.write() as txn:
+            txn.put(b"key", bytes(12 << 20), db=database.tables["table"])  # The default map has 10 MiB.
+        assert before.get(b"key", None, database.tables["table"]) is None
+
+
+def test_an_id_that_ends_in_its_sequence_takes_no_row_of_a_randomly_keyed_index(log):
+    usual, named = log.run("run").checkpoint(b""), log.run("run").checkpoint(b"", checkpoint_id="named")
+    assert [log.receipt(it.checkpoint_id).index for it in (usual, named)] == [2, 3]
+    with log.backend.store.snapshot() as snapshot:
+        assert [name for name, _ in snapshot.txn.cursor(snapshot.tables["names"])] == [b"named"]

@@ -33,6 +33,12 @@ def test_init_never_overwrites_and_opening_never_creates(log_dir, tmp_path):
     assert not (tmp_path / "new").exists() and check(log_dir).size == 2
 
 
+def test_an_init_that_found_the_directory_empty_a_moment_ago_still_loses(log_dir, monkeypatch):
+    with monkeypatch.context() as earlier, pytest.raises(InputError, match="not empty"):
+        earlier.setattr(type(log_dir), "iterdir", lambda _: iter(()))
+        moorlog.init(log_dir, ORIGIN)
+
+
 def test_every_key_can_be_held_elsewhere_and_a_bad_signature_writes_nothing(tmp_path):
     owner, log_key, agent = Vault("owner"), Vault(ORIGIN), Vault("agent")
     policy = moorlog.init(tmp_path, ORIGIN, owner_key=owner, log_key=log_key)
@@ -106,6 +112,17 @@ def test_a_run_goes_on_after_a_failed_commit_whether_or_not_it_persisted(log, lo
         run.checkpoint(b"in doubt")
     assert run.checkpoint(b"after").entry.checkpoint.sequence == 2 + persisted
     assert log.head(since=before.head).size == check(log_dir).size == 4 + persisted
+
+
+def test_the_tree_of_a_failed_commit_is_forgotten(log, writer):
+    with pytest.raises(Unavailable), log.backend.sequencer.transaction() as appender:
+        appender.add(*chain(writer, "lost", 1))
+        appender.flush()
+        lost = appender.frontier(3).root
+        raise Unavailable("the disk is full")
+    log.submit(chain(writer, "kept", 2))
+    with log.backend.store.snapshot() as snapshot:
+        assert snapshot.size == 4 and not snapshot.has_tree(3, lost)
 
 
 @pytest.mark.parametrize("private", [False, True])

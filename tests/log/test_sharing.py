@@ -52,10 +52,11 @@ import os, sys, moorlog
 log = moorlog.connect(sys.argv[1])
 log.run("run").checkpoint(b"before")
 if os.fork() == 0:
-    try:
-        log.head()
-    except moorlog.InputError as error:
-        print(error, flush=True)
+    for use in (log.head, lambda: log.backend.sequencer.commit([])):
+        try:
+            use()
+        except moorlog.InputError as error:
+            print(error, flush=True)
     moorlog.connect(sys.argv[1]).run("run").checkpoint(b"child")
     os._exit(0)
 os.wait()
@@ -125,8 +126,8 @@ def test_a_killed_writer_loses_no_receipt_and_holds_no_lock(log, log_dir):
 
 def test_a_forked_child_must_open_the_log_again(log_dir):
     with python(FORKER, log_dir) as process:
-        refusal, last = process.stdout.read().splitlines()
-    assert "open it again in the child" in refusal and last == "checkpoint:run:3"
+        reading, writing, last = process.stdout.read().splitlines()
+    assert "open it again in the child" in reading and writing == reading and last == "checkpoint:run:3"
     assert check(log_dir).size == 5
 
 

@@ -131,5 +131,9 @@ def test_an_old_store_catches_up_from_tiles_unless_they_are_altered(command, gro
     bundle.write_bytes(flipped(sound, -300))
     assert "entry 4" in command("restore", site, tmp_path / "old", code=1).stderr
     bundle.write_bytes(sound)
+    head = (site / "sealed").read_bytes()
+    (site / "sealed").write_bytes(head.replace(b"\n", b"\r\n"))
+    assert "line ends" in command("restore", site, tmp_path / "old", code=2).stderr
+    (site / "sealed").write_bytes(head)
     assert "4 of them" in command("restore", site, tmp_path / "old").stdout
     assert grow(path=tmp_path / "old").checkpoint_id == "checkpoint:run:4"

@@ -223,6 +223,7 @@ def test_a_store_from_an_old_backup_signs_nothing(served, log_dir, trio, tmp_pat
     origin = anchor(log_dir).head.origin
     shutil.move(log_dir / "data", tmp_path / "newest")
     shutil.move(tmp_path / "backup", log_dir / "data")
+    (log_dir / "released").unlink()  # As on a new machine, where only the witnesses know.
     if served:
         assert "old backup" in cli("serve", log_dir, "--listen", "127.0.0.1:0", code=3).stderr
     for wait in ("logged",) if served else ("witnessed", "logged"):

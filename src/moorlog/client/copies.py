@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import cache
 
 from moorlog.client.tiles import Tiles, is_static
-from moorlog.errors import NotFound, Refused
+from moorlog.errors import InputError, NotFound, Refused
 from moorlog.evidence.token import make_token
 from moorlog.log import bucket_head
 from moorlog.log.check import check_entry_pages
@@ -48,7 +48,14 @@ class _Tiled:
             return bucket_head.BucketHead.read(tiles.bucket, file).copy(tiles.bucket, self._policy)
         with suppress(NotFound, Refused):  # Only moorlog keeps it, and a web server may say either for no file.
             sealed.append(tiles.file("sealed", MAX_HEAD_BYTES))
-        heads = sorted((open_head(note, self._policy) for note in [tiles.head(), *sealed]), key=lambda it: -it.size)
+        notes = [tiles.head(), *sealed]
+        try:
+            heads = sorted((open_head(note, self._policy) for note in notes), key=lambda it: -it.size)
+        except InputError as error:
+            raise InputError(
+                f"`checkpoint` or `sealed` in {tiles.name} is not as the log wrote it; were its line ends or spaces "
+                f"changed? ({error})"
+            ) from None
         self._origin = heads[0].origin
         return Copy(tiles.name, heads, lambda known: tiles.leaves(heads[0], known), self._is_private())
 
