@@ -83,7 +83,7 @@ def test_nothing_is_signed_over_a_damaged_hash(store, log):
     before, ((key, block),) = log.head(), rows(store, "hashes")
     put(store, "hashes", key, bytes(byte ^ 1 for byte in block))
     with pytest.raises(Damaged, match="root of its last head"):
-        log.run("run").checkpoint(b"")
+        log.run("another").checkpoint(b"")
     assert bytes(log.head()) == bytes(before)
 
 

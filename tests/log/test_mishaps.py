@@ -7,7 +7,6 @@ import pytest
 
 import moorlog
 from moorlog import Damaged, InputError, Refused
-from moorlog.log import sequencer
 from moorlog.log.backup import backup
 from moorlog.log.check import check, repair
 from moorlog.log.local import LocalLog
@@ -23,8 +22,8 @@ def test_a_log_that_cannot_write_down_its_halt_still_halts(grow, log_dir, writer
     released = grow(path=shutil.copytree(log_dir, tmp_path / "twin")).head
     with closing(LocalLog(log_dir)) as log:
         with monkeypatch.context() as disk:
-            disk.setattr(sequencer, "replace_file", full)
-            log.sequencer.halt(released)
+            disk.setattr("moorlog.log.released.replace_file", full)
+            log.sequencer.released.halt(released)
             with pytest.raises(Damaged, match="signed a head"):
                 log.add(*chain(writer, "other", 1))
         with pytest.raises(Damaged):

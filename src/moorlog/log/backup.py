@@ -14,7 +14,6 @@ from moorlog.log.database import check_not_in_use
 from moorlog.log.directory import Directory
 from moorlog.log.files import replace_file, sync_directory
 from moorlog.log.local import LocalLog
-from moorlog.log.mark import Mark
 from moorlog.log.pages import check_pages
 from moorlog.log.replica import Copy, Progress, catch_up, install, rebuilt, stored_copy
 from moorlog.log.store import Store
@@ -74,8 +73,8 @@ def restore(copy: Copy, path: StrPath, files: Directory | None = None, progress:
             added += _salvage(replaced, log, policy)
         try:
             with log.store.append() as appender:
-                log.sequencer.check_not_behind()
-                Mark(directory).write(appender.size, appender.tree.root)
+                log.sequencer.released.check_not_behind()
+                log.sequencer.released.mark.write(appender.tree)
         except Damaged as error:
             return Restored(log.head().size, added, replaced, str(error))
         return Restored(log.head().size, added, replaced, None)
@@ -138,7 +137,7 @@ def _salvage(damaged: Path, log: LocalLog, policy: Policy) -> int:
                 return catch_up(log.store, newer)
             except (Damaged, InputError, VerificationError):
                 if newer.heads[0].origin == log.origin:
-                    log.sequencer.halt(newer.heads[0])
+                    log.sequencer.released.halt(newer.heads[0])
     return 0
 
 

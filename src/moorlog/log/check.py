@@ -55,7 +55,7 @@ def check(path: StrPath, *, cross_check: bool = False, progress: Progress | None
             if cross_check and recompute_root(stored, head.size) != head.root:
                 raise _fault("pymerkle computes another root from its entries")
             runs = stored.txn.stat(stored.tables["runs"])["entries"]
-        log.sequencer.check_not_behind()
+        log.sequencer.released.check_not_behind()
         return CheckReport(log.origin, head.size, head.root, runs, cross_check)
 
 

@@ -80,7 +80,7 @@ def init(
             appender.put("meta", b"head", sign_head(state, list(signers.values())))
     finally:
         store.close()
-    Mark(directory).write(state.size, state.root)
+    Mark(directory).write(appender.tree)
     sync_directory(directory.path.parent)
     if private:
         directory.data.chmod(0o700)

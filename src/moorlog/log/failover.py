@@ -125,7 +125,7 @@ class Failover(Follower):
             elif bound:
                 raise _emptied(bucket)
             else:
-                log.sequencer.check_not_behind()
+                log.sequencer.released.check_not_behind()
                 log.sequencer.load_signers()
                 head = log.sequencer.stored_head(appender)
                 add_tiles(log, bucket, head, 0, hashes=False)
@@ -152,7 +152,7 @@ class Failover(Follower):
             )
         self._seen = file
         if silent or head.writer in ("", self._name):
-            self._log.sequencer.check_not_behind()
+            self._log.sequencer.released.check_not_behind()
             self._log.sequencer.load_signers()
             with self._log.store.snapshot() as snapshot:
                 # After a rotation the store's are signed anew, and a standby must not catch up to the old ones.

@@ -9,13 +9,10 @@ import weakref
 from contextlib import suppress
 from zlib import crc32
 
-from moorlog.errors import Damaged
 from moorlog.log.directory import Directory
-from moorlog.log.snapshot import Snapshot
+from moorlog.tlog.merkle import Frontier
 
 _BYTES = 8 + 32 + 4
-
-Released = tuple[int, bytes]
 
 
 class Mark:
@@ -24,7 +21,7 @@ class Mark:
         # Kept open from the first write on, since opening would be most of what the mark costs a commit.
         self._descriptor: int | None = None
 
-    def read(self) -> Released | None:
+    def read(self) -> tuple[int, bytes] | None:
         try:
             record = self._path.read_bytes() if self._descriptor is None else os.pread(self._descriptor, _BYTES, 0)
         except OSError:
@@ -33,23 +30,11 @@ class Mark:
             (int.from_bytes(record[:8]), record[8:40]) if record[40:_BYTES] == crc32(record[:40]).to_bytes(4) else None
         )
 
-    def write(self, size: int, root: bytes) -> None:
+    def write(self, tree: Frontier) -> None:
         """Call it with the store's write lock held. The commit stands whether or not this succeeds."""
-        record = size.to_bytes(8) + root
+        record = tree.size.to_bytes(8) + tree.root
         with suppress(OSError):
             if self._descriptor is None:
                 self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
                 weakref.finalize(self, os.close, self._descriptor)
             os.pwrite(self._descriptor, record + crc32(record).to_bytes(4), 0)
-
-    def check(self, released: Released | None, snapshot: Snapshot) -> None:
-        if released is None:
-            return
-        size, root = released
-        if not snapshot.has_tree(size, root):
-            raise Damaged(
-                f"this log has released a head of {size} entries ({self._path} says so) that its store of "
-                f"{snapshot.size} lacks. Was it restored from an old backup? It will not sign until its store holds "
-                "that head; `moorlog restore COPY DIR` catches up from any copy of the log",
-                "behind",
-            )

@@ -76,7 +76,7 @@ def _successor(directory: Directory, key: PublicKey) -> PrivateKey:
 
 def _bind(log: LocalLog, signers: Sequence[Signer]) -> None:
     """The stored heads are signed again as they stand, and keep their cosignatures."""
-    log.sequencer.check_not_behind()
+    log.sequencer.released.check_not_behind()
     keys = tuple(str(signer.key) for signer in signers)
     with log.store.append() as appender:
         for name in HEADS:

@@ -2,24 +2,22 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Protocol
 
 import msgspec
 
-from moorlog.errors import Damaged, InputError, Refused, Unavailable, VerificationError
+from moorlog.errors import InputError, Refused, Unavailable, VerificationError
 from moorlog.evidence.entry import Entry
 from moorlog.evidence.models import Seal
 from moorlog.log.appender import Appender
 from moorlog.log.directory import Directory
-from moorlog.log.files import replace_file
-from moorlog.log.mark import Mark
+from moorlog.log.released import Released
 from moorlog.log.snapshot import Snapshot
 from moorlog.log.store import Store
-from moorlog.tlog.head import MAX_HEAD_BYTES, Head, TreeState, sign_head
+from moorlog.tlog.head import Head, TreeState, sign_head
 from moorlog.tlog.keys import PublicKey, Signer
 from moorlog.tlog.policy import Policy
-from moorlog.tlog.text import read_file
 from moorlog.verify.receipt import Receipt
 
 
@@ -50,10 +48,8 @@ class Sequencer:
         self._store, self._directory, self._log_key = store, directory, log_key
         self._signers: list[Signer] | None = None
         self._heads: dict[bytes, Head] = {}
-        self._halted, self._bucket = os.fspath(directory.halted), os.fspath(directory.bucket)
-        self._mark = Mark(directory)
-        # As in `halted`, which a full disk may keep from being written.
-        self._lacked: Head | None = None
+        self._bucket = os.fspath(directory.bucket)
+        self.released = Released(store, directory, policy)
         self.policy = policy
         self.arbiter: Arbiter | None = None
         for key in map(PublicKey.parse, store.settings.keys):
@@ -105,13 +101,11 @@ class Sequencer:
         """
         if self.arbiter:
             self.arbiter.check_leading()
-        with self._store.append(lambda: self._mark.write(appender.tree.size, appender.tree.root)) as appender:
+        with self._store.append(lambda: self.released.mark.write(appender.tree)) as appender:
             signers, old = self.signers(), self.stored_head(appender)
             if (old.size, old.root) != (appender.tree.size, appender.tree.root):
                 raise self._store.damaged("its hashes do not give the root of its last head")
-            self.check_not_halted(appender)
-            if (released := self._mark.read()) != (old.size, old.root):
-                self._mark.check(released, appender)
+            self.released.check_before_writing(appender)
             yield appender
             appender.flush()
             if appender.tree.size > old.size:
@@ -126,7 +120,7 @@ class Sequencer:
         """The newest head, after adding a seal if its last entry is not one."""
         if self.arbiter:
             self.arbiter.check_leading()
-        self.check_not_behind()
+        self.released.check_not_behind()
         with self._store.snapshot() as snapshot:
             sealed = self.kept_head(snapshot, b"sealed")
             if sealed and sealed.size == snapshot.size:
@@ -137,44 +131,6 @@ class Sequencer:
                 appender.seal()
         with self._store.snapshot() as snapshot:
             return self.stored_head(snapshot, b"sealed")
-
-    def halt(self, head: Head) -> None:
-        """Sign nothing more, in any process, until the store holds this head."""
-        self._lacked = self._lacked or head
-        if not self._directory.halted.exists():  # The first finding stands.
-            with suppress(InputError):
-                replace_file(self._directory.halted, head.note)
-
-    def check_not_behind(self) -> None:
-        """Raise `Damaged` if the store lacks any head that this directory knows the log to have released."""
-        released = self._mark.read()  # Before the snapshot, or a commit in between would put it ahead.
-        with self._store.snapshot() as snapshot:
-            self.check_not_halted(snapshot)
-            self._mark.check(released, snapshot)
-
-    def check_not_halted(self, snapshot: Snapshot) -> None:
-        if os.access(self._halted, os.F_OK):
-            try:
-                kept = Head(read_file(self._halted, "head", MAX_HEAD_BYTES), self.policy)
-            except (InputError, VerificationError):
-                raise self._behind() from None
-            if not snapshot.has_tree(kept.size, kept.root):
-                raise self._behind()
-            with suppress(OSError):
-                self._directory.halted.unlink()
-        if lacked := self._lacked:
-            if not snapshot.has_tree(lacked.size, lacked.root):
-                self.halt(lacked)
-                raise self._behind()
-            self._lacked = None
-
-    def _behind(self) -> Damaged:
-        return Damaged(
-            f"this log has signed a head that its store lacks, which is kept in {self._halted}. Was it restored "
-            "from an old backup, or is a copy of it running? It will not sign until its store holds that head; "
-            "`moorlog restore COPY DIR` catches up from any copy of the log",
-            "behind",
-        )
 
     def commit(self, items: Sequence[Entry | Refused]) -> list[Result]:
         """Admit each entry that the rules allow. A refused one fails alone."""

@@ -196,7 +196,7 @@ class Collector:
         if current is None:
             return 0
         with self._log.store.snapshot() as snapshot:
-            self._log.sequencer.check_not_halted(snapshot)
+            self._log.sequencer.released.check_not_halted(snapshot)
             grown = snapshot.size > current.head.size
             # The round that overtook this one may be another process's, and serves this one's waiters as well.
             if current.overtaken and (served := self._log.sealed_head(snapshot)):

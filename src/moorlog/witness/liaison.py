@@ -64,7 +64,7 @@ class Liaison:
         for _ in range(5):
             old_size = min(standing.size, head.size)
             with self._snapshot() as snapshot:
-                self._log.sequencer.check_not_halted(snapshot)
+                self._log.sequencer.released.check_not_halted(snapshot)
                 proof = snapshot.frontier(head.size).prove_consistency(snapshot.hashes, old_size)
             try:
                 line = self._witness.cosign(head, old_size, proof, _ANSWER_SECONDS)
@@ -96,7 +96,7 @@ class Liaison:
                     if snapshot.has_tree(head.size, head.root):
                         self._standing.size = head.size
                     else:
-                        self._log.sequencer.halt(head)
+                        self._log.sequencer.released.halt(head)
         except MoorlogError:
             return False
         return True

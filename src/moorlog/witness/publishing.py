@@ -12,7 +12,7 @@ def publish(log: LocalLog, head: Head, cosignatures: Iterable[Signature]) -> boo
     """Return whether the log now serves this head or a later one. Other processes may be doing the same."""
     sequencer = log.sequencer
     with log.store.append() as appender:
-        sequencer.check_not_halted(appender)
+        sequencer.released.check_not_halted(appender)
         sealed, served = sequencer.kept_head(appender, b"sealed"), log.sealed_head(appender)
         if served and served.size > head.size:
             return True
