@@ -90,6 +90,13 @@ class LocalLog:
         head = self.sequencer.kept_head(snapshot, b"witnessed")
         return head if head and head.witnessed() else None
 
+    def served_head(self, snapshot: Snapshot) -> Head:
+        """What tlog-tiles calls the checkpoint: the newest head that meets the policy."""
+        head = self.sealed_head(snapshot) if self.policy.quorum else self.newest_head(snapshot)
+        if head is None:
+            raise not_sealed()
+        return head
+
     def head_over(self, snapshot: Snapshot, index: int) -> Head:
         """The best head for an entry's receipt: a witnessed one, if any covers it."""
         witnessed = self.sealed_head(snapshot) if self.policy.quorum else None

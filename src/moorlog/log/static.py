@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from moorlog.errors import InputError, Refused, Unavailable, VerificationError
-from moorlog.log.local import LocalLog, not_sealed
+from moorlog.log.local import LocalLog
 from moorlog.log.replica import Progress
 from moorlog.log.shelves import PARALLEL, File, Shelf
 from moorlog.log.snapshot import Snapshot
@@ -18,10 +18,7 @@ def publish(log: LocalLog, shelf: Shelf, progress: Progress | None = None) -> He
     """Write the tiles that the shelf lacks, and only then the head that `/checkpoint` would give. Return that."""
     file = shelf.get("checkpoint")
     with log.store.snapshot() as snapshot:
-        sealed = log.sealed_head(snapshot)
-        head = sealed if log.policy.quorum else log.newest_head(snapshot)
-        if head is None:
-            raise not_sealed()
+        head, sealed = log.served_head(snapshot), log.sealed_head(snapshot)
         old = _published(log, snapshot, shelf, file)
         if old and old.size > head.size:
             return old

@@ -27,10 +27,7 @@ class TileRoutes:
         """The newest head that meets the log's own policy."""
         log = self._service.log
         with log.store.snapshot() as snapshot:
-            head = log.sealed_head(snapshot) if log.policy.quorum else log.newest_head(snapshot)
-        if head is None:
-            raise not_sealed()
-        return answer(head.note)
+            return answer(log.served_head(snapshot).note)
 
     async def sealed(self, request: Request) -> Response:
         """The newest head that ends in a seal and meets the policy. A mirror proves histories under it."""
