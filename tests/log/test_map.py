@@ -118,3 +118,25 @@ def test_a_damaged_tip_is_never_sealed_over(log, monkeypatch, batch, at):
     with pytest.raises(Damaged, match="moorlog check"):
         log.history("a")
     assert log.head().size == receipt.index + 1
+
+
+def test_a_tip_that_damage_has_moved_to_another_run_is_never_sealed_over(log):
+    log.run("a").checkpoint(b"")
+    log.history("a")
+    receipt = log.run("a").checkpoint(b"")
+    size = log.run("c").checkpoint(b"").head.size
+    with log.backend.store.append() as appender:
+        appender.put("entries", receipt.index.to_bytes(8), bytes(receipt.entry).replace(b'_id":"a"', b'_id":"c"'))
+    with pytest.raises(Damaged, match="moorlog check"):
+        log.backend.sequencer.seal()
+    assert log.head().size == size
+
+
+def test_a_run_that_has_the_record_of_a_later_one_is_not_left_to_a_later_batch(log, monkeypatch):
+    monkeypatch.setattr(sealing, "BATCH", 1)
+    for name in "ab":
+        log.run(name).checkpoint(b"")
+    with log.backend.store.append() as appender:
+        appender.put("runs", b"a", appender.txn.get(b"b", db=appender.tables["runs"]))
+    with pytest.raises(Damaged, match="record of run 'a'"):
+        log.backend.sequencer.seal()

@@ -12,10 +12,12 @@ from moorlog.evidence.seals import GRANTS_KEY, chain_leaf, run_key, seal_entry
 from moorlog.log.map import StoredMap
 from moorlog.log.snapshot import Snapshot
 from moorlog.tlog.head import parse_head
+from moorlog.tlog.merkle import leaf_hash
 from moorlog.tlog.trie import Leaf
 
 # How many changed runs are held in memory at a time.
 BATCH = 16_384
+_CHECKED_AT_ONCE = 256
 _KIND = f"{Checkpoint.KIND}\n".encode()
 _GRANT_KINDS = (f"{Genesis.KIND}\n".encode(), f"{Grant.KIND}\n".encode())
 
@@ -53,13 +55,10 @@ def _changed_chains(snapshot: Snapshot, start: int, end: int) -> Iterator[list[L
     """A false seal is for ever, so each tip must come out the same from the entries and from the indexes."""
     newest: dict[str, tuple[int, bytes]] = {}
     grants_changed = False
-    for index, leaf in enumerate(snapshot.leaves(start, end), start):
+    for index, leaf in enumerate(_checked_leaves(snapshot, start, end), start):
         if leaf.startswith(_KIND):
             text = _text(leaf)
-            try:
-                place = _decode_place(text[len(_KIND) :])
-            except ValueError:
-                raise snapshot.store.damaged(f"entry {index} is malformed") from None
+            place = _decode_place(text[len(_KIND) :])
             newest[place.evidence.parent_run_id] = (place.sequence, sha256(text).digest())
             if len(newest) == BATCH:
                 yield _run_leaves(snapshot, newest, index)
@@ -71,12 +70,21 @@ def _changed_chains(snapshot: Snapshot, start: int, end: int) -> Iterator[list[L
     yield _run_leaves(snapshot, newest, end) + ([_grants_leaf(snapshot)] if grants_changed else [])
 
 
+def _checked_leaves(snapshot: Snapshot, start: int, end: int) -> Iterator[bytes]:
+    """An entry whose run id is damaged would pass for an old one of another run, and leave its own run's tip stale."""
+    for first in range(start, end, _CHECKED_AT_ONCE):
+        leaves = list(snapshot.leaves(first, min(first + _CHECKED_AT_ONCE, end)))
+        if b"".join(map(leaf_hash, leaves)) != snapshot.hashes.row(0, first, len(leaves)):
+            raise snapshot.store.damaged(f"its entries from index {first} on do not have the hashes that it stored")
+        yield from leaves
+
+
 def _run_leaves(snapshot: Snapshot, newest: dict[str, tuple[int, bytes]], read_to: int) -> list[Leaf]:
     """A run whose tip lies past `read_to` is left to a later batch."""
     leaves = []
     for run_id, (sequence, entry_id) in newest.items():
         run = snapshot.run(run_id)
-        tip = run and run[0]
+        tip = run[0] if run and run[0].run_id == run_id else None
         if tip and tip.sequence == sequence and tip.entry_id == entry_id.hex():
             leaves.append(Leaf(run_key(run_id), sequence, entry_id))
         elif not tip or tip.index <= read_to or tip.entry_id != sha256(_text(snapshot.leaf(tip.index))).hexdigest():
