@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import moorlog
+from moorlog.evidence.addresses import address_text
 from moorlog.evidence.token import make_token
 from moorlog.verify.fraud import compare
 from tests.explorer.sample import HOSTILE, STATE, fill
@@ -19,6 +20,7 @@ from tests.support import ORIGIN, chain, service
 from tests.witness.world import Tree, nodes, start
 
 pytestmark = pytest.mark.peers
+ODD_ADDRESS = moorlog.Address("a#/b;%", ("c/d", "", "~1#="), "e/f#;")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,8 @@ def world(tmp_path_factory):
         log.submit(chain(log.signer(), "wide", 60))
         for at in range(1, 15):
             log.fork(f"checkpoint:wide:{at * 4}", f"z-fork-{at}").checkpoint(b"")
-        log.fork(log.run(HOSTILE).checkpoint(b"", trace_id=HOSTILE).checkpoint_id, f"{HOSTILE} 2").checkpoint(b"")
+        hostile = log.run(HOSTILE).checkpoint(b"", trace_id=HOSTILE, writes=[ODD_ADDRESS])
+        log.fork(hostile.checkpoint_id, f"{HOSTILE} 2").checkpoint(b"")
     with ExitStack() as stack:
         up, down = stack.enter_context(nodes(home, 2))
         policy = f"log {first.logs[0].key}\n{up.line}{down.line}quorum w0\n"
@@ -146,6 +149,11 @@ def test_ids_stay_text_and_fit_a_phone(page, world):
     page.goto(world.url)
     follow(page, HOSTILE.replace("\u202e", "\\u{202e}"))
     expect(page.locator(".lineage li")).to_have_count(2)
+
+
+def test_an_address_is_shown_as_the_command_line_takes_it(page, world):
+    page.goto(f"{world.url}/#/checkpoint?{urlencode({'id': f'checkpoint:{HOSTILE}:1'})}")
+    expect(region(page, "How it was made, by its writer's word").locator("li")).to_have_text(address_text(ODD_ADDRESS))
 
 
 def test_verifying_good_and_altered_files_sends_nothing(page, world):

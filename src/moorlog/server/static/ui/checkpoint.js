@@ -23,8 +23,13 @@ const lines = (items, text = String) =>
     { class: "lines" },
     items.map((item) => h("li", {}, id(text(item)))),
   );
-const address = ({ id: name, type, path }) =>
-  [name, type && `;${type}`, path && `#/${path.join("/")}`].filter(Boolean).join("");
+
+/** As the command line takes it: `ID;TYPE#/PATH`, where the path is a JSON Pointer. */
+function address({ id: name, type, path }) {
+  const part = (text) => text.replace(/[%;#=]/g, encodeURIComponent);
+  const pointer = path?.map((segment) => `/${segment.replaceAll("~", "~0").replaceAll("/", "~1")}`).join("");
+  return [part(name), type && `;${part(type)}`, pointer && `#${part(pointer)}`].filter(Boolean).join("");
+}
 
 function computationFacts({ code, reads, writes, fresh, commitments, labels = {}, policy, attestation }) {
   return facts({
