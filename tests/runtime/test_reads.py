@@ -7,11 +7,14 @@ import pytest
 
 import moorlog
 from moorlog import Address, InputError, Read, Refused
-from moorlog.evidence.entry import LoggedEntry
+from moorlog.evidence import models
+from moorlog.evidence.entry import Entry, LoggedEntry
+from moorlog.evidence.models import Computation
 from moorlog.evidence.provenance import labels_of, misses
 from moorlog.log.check import check
 from moorlog.runtime import graph
 from moorlog.verify.inputs import WriteTree
+from tests.dishonest import draft
 from tests.documents import PLACES, visible
 
 
@@ -75,12 +78,33 @@ def test_the_log_the_verifier_and_the_client_agree_with_a_naive_model(log, log_d
 
 
 def test_a_read_of_more_writes_than_it_can_name_is_refused_and_not_cut_short(log, monkeypatch):
-    monkeypatch.setattr(graph, "MAX_ITEMS", 3)
+    for module in (graph, models):
+        monkeypatch.setattr(module, "MAX_ITEMS", 3)
     for key in "wxy":
         log.run(key).checkpoint(b"", writes=[at(key)])
     assert len(log.read(at("")).saw) == 3
     log.run("z").checkpoint(b"", writes=[at("z")])
     with pytest.raises(InputError, match="read only the parts"):
         log.read(at(""))
-    log.run("all").checkpoint(b"", reads=[log.read(at(key)) for key in "wxyz"], writes=[at("")])
+    gathering = log.run("all")
+    gathering.checkpoint(b"", reads=[log.read(at(key)) for key in "wx"])
+    gathering.checkpoint(b"", reads=[log.read(at(key)) for key in "yz"], writes=[at("")])
     assert len(log.read(at("")).saw) == 1
+
+
+def test_reads_that_fill_an_entry_are_refused_with_advice(log):
+    ids = tuple(f"{number:064x}" for number in range(500))
+    with pytest.raises(InputError, match="over several checkpoints") as raised:
+        log.run("a").checkpoint(b"", reads=[Read(name, (), ids) for name in "ab"])
+    assert raised.value.code == "too_large"
+
+
+def test_admission_parses_each_checkpoint_that_a_read_names_once(log, monkeypatch):
+    writers = [log.run(key).checkpoint(b"", writes=[at(key)]).entry for key in "xy"]
+    reads = [log.read(at(path)) for path in ("", "x", "y")]
+    reader = draft("reader", signer=log.signer(), computation=Computation(fresh=True, reads=tuple(reads)))
+    parsed, parse = [], Entry.parse
+    monkeypatch.setattr(Entry, "parse", lambda leaf: parsed.append(leaf) or parse(leaf))
+    with log.backend.sequencer.transaction() as appender:
+        appender.add(reader)
+    assert parsed == [entry.leaf for entry in writers]

@@ -67,7 +67,14 @@ class Entry(msgspec.Struct, gc=False, eq=False):
         key, text = signer.key, entry_text(body)
         if key.algorithm is not _ED25519:
             raise InputError(f"{key.label!r} cannot sign entries, which take a plain Ed25519 key")
-        return cls.parse(text + b"\n" + bytes(Signature(key.name, key.id, signer.sign(text))))
+        leaf = text + b"\n" + bytes(Signature(key.name, key.id, signer.sign(text)))
+        if len(leaf) > MAX_ENTRY_BYTES and isinstance(body, Checkpoint) and body.computation:
+            raise InputError(
+                f"the entry would take {len(leaf):,} bytes, which is over the limit of {MAX_ENTRY_BYTES:,}; "
+                "spread its inputs, reads and writes over several checkpoints of the run",
+                "too_large",
+            )
+        return cls.parse(leaf)
 
     @property
     def checkpoint(self) -> Checkpoint:

@@ -180,6 +180,12 @@ class Read(_Model, frozen=True):
             raise InputError("saw is a tuple of entry ids, even of one")
         for entry_id in self.saw:
             check_hash(entry_id, "an entry id that a read saw")
+        if len(self.saw) > MAX_ITEMS:
+            raise InputError(
+                f"a read cannot name the writes of more than {MAX_ITEMS} checkpoints; read only the parts that you "
+                "need, or gather them in a run that then writes the whole",
+                "too_large",
+            )
         _check_list(self.saw, "writes that a read saw", MAX_ITEMS)
 
 

@@ -44,11 +44,14 @@ class Appender(Snapshot):
         self._runs: dict[str, tuple[Tip, bytes] | None] = {}
         self._changed_runs: set[str] = set()
         self._rights: dict[str, Rights | None] = {}
+        # Stored entries that the one being added names. The rules and the indexes each look them up.
+        self._named: dict[int, LoggedEntry] = {}
 
     def add(self, entry: Entry) -> int:
         """Append an entry and return its index, or raise `Refused` and change nothing."""
         index, body, digest = self.tree.size + len(self._entries), entry.body, ""
         if type(body) is Checkpoint:
+            self._named.clear()
             try:
                 tip = admit_checkpoint(entry, body, index, self)
             except Conflict as conflict:
@@ -150,7 +153,7 @@ class Appender(Snapshot):
 
     def entry(self, index: int) -> LoggedEntry:
         if index < self.tree.size:
-            return super().entry(index)
+            return self._named.get(index) or self._named.setdefault(index, super().entry(index))
         if index >= self.tree.size + len(self._entries):
             raise self.store.damaged(f"an index points at entry {index}, past the end")
         return LoggedEntry(index, self._entries[index - self.tree.size])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from moorlog.client.answers import expect
 from moorlog.errors import InputError, NotFound, Refused
-from moorlog.evidence.addresses import Place, address_text
+from moorlog.evidence.addresses import Place
 from moorlog.evidence.computation import HasEntry
 from moorlog.evidence.entry import Entry, LoggedEntry
 from moorlog.evidence.models import MAX_ITEMS, Address, Checkpoint, Read, is_hash
@@ -68,13 +68,8 @@ def written(graph: Graph, address: Place) -> Iterator[LoggedEntry]:
 
 
 def current_read(graph: Graph, address: Address) -> Read:
+    # One more than a read may name, so that it is refused and not cut short.
     saw = tuple(logged.entry.id for logged in islice(written(graph, address), MAX_ITEMS + 1))
-    if len(saw) > MAX_ITEMS:
-        raise InputError(
-            f"{address_text(address)!r} holds the writes of more than the {MAX_ITEMS} checkpoints that a read can "
-            "name; read only the parts that you need, or gather them in a run that then writes the whole",
-            "too_large",
-        )
     return Read(address.id, address.path, saw, address.type)
 
 
