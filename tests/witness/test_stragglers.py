@@ -1,16 +1,20 @@
 """Witnesses that a served log's quorum does not wait for, or waits for in vain."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 import moorlog
 from moorlog.errors import Unavailable
+from moorlog.log.local import LocalLog
 from moorlog.log.map import KEPT_VERSIONS
 from moorlog.tlog.head import parse_head
 from moorlog.tlog.keyfile import PrivateKey
 from moorlog.tlog.keys import Algorithm
+from moorlog.witness.collector import STRAGGLER_SECONDS, Collector
 from moorlog.witness.protocol import Request
 from tests.support import service
 from tests.witness.world import mock, reserved_url, until, web
@@ -74,3 +78,42 @@ def test_a_time_out_says_who_is_missing_and_why_but_quotes_no_url_and_no_answer(
                 with pytest.raises(Unavailable, match="gone: it cannot be reached; slow: it does not trust") as late:
                     wait()
                 assert "secret" not in str(late.value) and "127.0.0.1" not in str(late.value)
+
+
+@pytest.fixture
+def hung(log_dir, quorum):
+    """A log and its collector, once `fast` has cosigned the first round and `slow` is sitting on it."""
+    asked, release = threading.Event(), threading.Event()
+
+    def slow(_, body):
+        if body:
+            asked.set()
+            release.wait(60)
+        return cosign("slow", body)
+
+    with mock(lambda _, body: cosign("fast", body)) as first, mock(slow) as second:
+        set_policy(log_dir, quorum, fast=first, slow=second)
+        with closing(LocalLog(log_dir)) as log, closing(Collector(log)) as collector:
+            collector.start()
+            collector.hurry(1)
+            until(lambda: asked.is_set() and collector.standings["fast"].cosigned_at)
+            yield log, collector
+            release.set()
+
+
+@pytest.mark.parametrize("quorum", ["fast"])
+def test_a_witness_that_hangs_holds_up_histories_once_and_not_each_of_them(hung):
+    log, collector = hung
+    collector.hurry(1).result(60)
+    slow = collector.standings["slow"]
+    with log.store.snapshot() as snapshot:
+        assert slow.asked_at
+        slow.asked_at = time.monotonic()  # However slowly this test has run.
+        assert collector.fullest_head(snapshot, 1) is None
+        slow.asked_at -= STRAGGLER_SECONDS
+        assert list(collector.fullest_head(snapshot, 1).witnesses()) == ["fast"]
+
+
+@pytest.mark.parametrize("quorum", ["slow"])
+def test_a_time_out_does_not_blame_a_witness_that_answered_all_that_it_was_asked(hung):
+    assert hung[1].missing(100) == "slow: no answer yet"

@@ -28,7 +28,7 @@ from moorlog.witness.protocol import remote_witnesses
 from moorlog.witness.publishing import cosigned_note, publish
 
 RENEW_SECONDS = 60.0
-# How long a history waits for witnesses that the quorum can do without.
+# How long a history waits for witnesses that the quorum can do without, and one of them may take over an answer.
 STRAGGLER_SECONDS = 5
 # A round with no quorum makes way for a newer head after this long. Late answers to it still count.
 _PATIENCE_SECONDS = 15
@@ -155,7 +155,9 @@ class Collector:
         return next((head for head in usable if wanted <= head.witnesses().keys()), None)
 
     def missing(self, size: int, *, public: bool = False) -> str:
-        """The witnesses that have cosigned no head of `size`, and why. With `public`, in words for anyone to read."""
+        """The witnesses that hold up a head of `size`, and why. With `public`, in words for anyone to read."""
+        if (current := self._round) and not current.published and not current.overtaken:
+            size = min(size, current.head.size)  # Nobody has been asked for a later one.
         return "; ".join(
             f"{name}: {(standing.cause if public else standing.problem) or 'no answer yet'}"
             for name, standing in sorted(self.standings.items())
@@ -165,7 +167,7 @@ class Collector:
     def _working(self) -> set[str]:
         """The witnesses whose cosignatures can be expected. A mirror or a standby asks none."""
         asked = self._witnesses if self._round and not self.failure else ()
-        return {name for name in asked if self.standings[name].problem is None}
+        return {name for name in asked if self.standings[name].answers_within(STRAGGLER_SECONDS)}
 
     # The conductor
 
@@ -291,6 +293,7 @@ class Collector:
     def _take_part(self, name: str, current: Round) -> bool:
         """Return whether its answer is final."""
         standing, line, final = self.standings[name], None, True
+        standing.asked_at = time.monotonic()
         try:
             line = self._witnesses[name].ask(current.head)
         except MoorlogError as error:
@@ -299,6 +302,7 @@ class Collector:
             standing.fail(error)
             final = False
         with self._changed:
+            standing.asked_at = None
             if line:
                 current.cosignatures[name] = line
                 self._answered.append(current)

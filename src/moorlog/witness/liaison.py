@@ -38,6 +38,13 @@ class Standing:
     # Why it last failed. That may quote its URL and its own words, and so an entry; `cause` is for anyone to read.
     problem: str | None = None
     cause: str | None = None
+    # When the request that it has yet to answer was made, by the monotonic clock.
+    asked_at: float | None = None
+
+    def answers_within(self, seconds: float) -> bool:
+        """Its last request did not fail, and none has been open for that long."""
+        asked_at = self.asked_at
+        return self.problem is None and (asked_at is None or time.monotonic() < asked_at + seconds)
 
     def fail(self, error: MoorlogError) -> None:
         self.failures += 1
