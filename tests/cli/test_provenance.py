@@ -51,7 +51,7 @@ def test_json_gives_the_edges_and_the_cause(anchor, command, log):
         (["--write", "notes#a"], 2, "is not an address"),
         (["--handler", "plan"], 2, "go with --code"),
         (["--code", "missing.py"], 2, "no file 'missing.py'"),
-        (["--code", ""], 2, "no file ''"),
+        (["--code", ""], 2, "is empty"),
         (["--private", "a=file"], 2, "--private-salt"),
         (["--private", "a=missing", "--private-salt", SALT], 2, "missing"),
         (["--private", "a=file", "--private-salt", SALT] * 2, 2, "same name"),

@@ -49,3 +49,12 @@ def test_init_refuses_a_signer_that_does_not_work():
     with pytest.raises(moorlog.MoorlogError):
         moorlog.init("new", ORIGIN, log_key=vault)
     assert not Path("new/data").exists()
+
+
+@pytest.mark.parametrize("blank", [("--state", ""), ("--state=",)])
+def test_an_unset_variable_does_not_stand_for_the_current_directory(command, blank):
+    command("anchor", "state", "--run", "run")
+    command("history", "run", "--out", "h")
+    command("verify", "h", "--state", ".")
+    assert "after '--state' is empty" in command("verify", "h", *blank, code=2).stderr
+    assert "run" in command("runs", "--prefix", "").stdout

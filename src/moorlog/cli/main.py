@@ -2,7 +2,9 @@
 
 import io
 import os
+import re
 import sys
+from itertools import pairwise
 
 import typer
 
@@ -29,6 +31,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _run(arguments: list[str]) -> None:
+    _refuse_blanks(arguments)
     if arguments[:1] == ["verify"]:
         from moorlog.cli import quick, verify
 
@@ -47,6 +50,14 @@ def _run(arguments: list[str]) -> None:
         _show_warnings()
         commands.build(arguments[0])(arguments, prog_name="moorlog")
     sys.exit(0 if arguments else 2)
+
+
+def _refuse_blanks(arguments: list[str]) -> None:
+    """An unset shell variable leaves an empty word, which as a path would mean the current directory."""
+    for before, word in pairwise(["moorlog", *arguments]):
+        flag = before if not word else word[:-1] if re.fullmatch("--[a-z-]+=", word) else None
+        if flag is not None and flag != "--prefix":
+            raise InputError(f"the value after {flag!r} is empty; is a variable unset?")
 
 
 def _show_warnings() -> None:
