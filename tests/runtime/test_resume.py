@@ -112,8 +112,9 @@ def test_an_operator_cannot_make_up_a_state_in_the_writers_name():
     made_up = Served(anchored(FALSE_ALICE, FALSE_OWNER))
     with pytest.raises(VerificationError, match="not signed by your key"):
         Log(made_up, NEW_ALICE).resume("a", b"a 1")
-    with pytest.raises(VerificationError, match="not signed by the pinned owner"):
+    with pytest.raises(VerificationError, match="not signed by the pinned owner") as caught:
         Log(made_up, NEW_ALICE, OWNER.key).resume("a", b"a 1")
+    assert caught.value.code == "foreign_entry"
     assert Log(Served(anchored(ALICE)), NEW_ALICE, OWNER.key).resume("a", b"a 1").tip.sequence == 1
 
 

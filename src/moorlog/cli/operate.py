@@ -147,4 +147,6 @@ def rotate(
     else:
         for key in keys:
             output.line(f"log {key}")
-        output.notice("note", "have every verifier and witness add this to its policy; then run `rotate --retire`")
+        output.notice(
+            "note", "add this to the policy of every verifier, witness, mirror and runtime; then `rotate --retire`"
+        )

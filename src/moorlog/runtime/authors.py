@@ -57,7 +57,9 @@ class Authors:
         grants, chain = grants or self._grants_before(max(it.index for it in others)), GrantChain(self._log.origin)
         if self._owner and not (grants and grants[0].entry.is_signed_by(self._owner)):
             raise VerificationError(
-                f"the log's first entry is not signed by the pinned owner {self._owner.label!r}", "foreign_entry"
+                f"the log's first entry is not signed by the pinned owner {self._owner.label!r}; pin the key that "
+                "began the log, even if it has since been replaced (a directory pins its keys/owner.pub)",
+                "foreign_entry",
             )
         for index, entry in sorted(grants + others, key=lambda it: it.index):
             try:

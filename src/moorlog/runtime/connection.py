@@ -252,13 +252,14 @@ class Log:
         `auditor` and `max_age` are as in `verify`.
         """
         signer, latest = self.signer(), self.history(run_id, latest=True, timeout=timeout)
+        own = [it for it in latest.checkpoints if it.entry.writer == signer.key.name]
+        self._authors.check(own, signer.key, latest.grants)
         verify(latest, self.policy, absent=not latest.checkpoints, owner=self._owner, auditor=auditor, max_age=max_age)
         if not latest.checkpoints:
             raise NotLatest(f"the log proves that it has no run {run_id!r}", "unknown")
         proven = latest.checkpoints[-1].entry
-        if proven.writer != signer.key.name:
+        if not own:
             raise Refused(f"run {run_id!r} belongs to another writer, {proven.writer!r}; fork it", "not_run_owner")
-        self._authors.check(latest.checkpoints, signer.key, latest.grants)
         check_latest(proven, state, salt, lambda: self.history(run_id, timeout=timeout))
         tip = self.backend.tip(run_id)
         if tip is None or tip.entry_id != proven.id:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import signal
 import subprocess
@@ -231,3 +232,12 @@ def test_the_command_finds_the_default_outbox(log, command, monkeypatch, tmp_pat
     Outbox(log).run("run").checkpoint(b"1", wait="logged")
     assert "0 queued, 0 held, 1 logged" in command("outbox").stdout
     assert "queued 0" in command("outbox", "retry").stdout
+
+
+def test_an_asyncio_connection_is_refused_with_advice(log_dir):
+    async def main():
+        async with moorlog.connect_async(log_dir) as log:
+            Outbox(log)
+
+    with pytest.raises(moorlog.InputError, match="in asyncio code too"):
+        asyncio.run(main())

@@ -55,8 +55,6 @@ class AnchoredSaver(BaseCheckpointSaver[Any]):
     ) -> None:
         if not isinstance(saver, BaseCheckpointSaver):
             raise InputError(f"give a checkpointer, not a {type(saver).__name__}; `from_conn_string` needs a `with`")
-        if not isinstance(log, Log | Outbox):
-            raise InputError(f"the log must be from moorlog.connect, or an Outbox, not a {type(log).__name__}")
         store = Store(saver, Names(prefix, secret))
         self.outbox = log if isinstance(log, Outbox) else Outbox(log)
         self._ledger, self._verify = Ledger.of(self.outbox), verify

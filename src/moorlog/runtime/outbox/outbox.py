@@ -15,7 +15,6 @@ from moorlog.evidence.digest import Digest
 from moorlog.evidence.draft import new_evidence, next_checkpoint
 from moorlog.evidence.entry import Entry
 from moorlog.evidence.models import ForkReason, Status, check_id
-from moorlog.evidence.rules import Tip
 from moorlog.log.backend import TIMEOUT, Wait, check_wait
 from moorlog.runtime.connection import Log
 from moorlog.runtime.outbox.courier import QUIET_SECONDS, Caller, Courier, logger
@@ -28,6 +27,7 @@ from moorlog.verify.receipt import Receipt
 
 MAX_BACKLOG = 100_000
 _CLOSING_SECONDS = 2.0
+_CHECK_SECONDS = 10.0
 _open: "weakref.WeakSet[Outbox]" = weakref.WeakSet()
 
 
@@ -47,6 +47,8 @@ class Outbox:
         max_backlog: int = MAX_BACKLOG,
         patience: float = 1.0,
     ) -> None:
+        if not isinstance(log, Log):
+            raise InputError(f"the log must be from moorlog.connect, in asyncio code too; this is {type(log).__name__}")
         check_wait(wait or "logged", log.policy)
         if max_backlog < 1:
             raise InputError("max_backlog must be at least 1")
@@ -227,15 +229,11 @@ class Outbox:
                 return
             known = page.tip(run_id)
 
-        def later_tip() -> Tip | None:
-            tip = self.log.tip(run_id)
-            if tip is None or (known and tip.sequence <= known.sequence):
-                return None
-            self.log._authors.check_tip(tip, self._courier.signer.key)
-            return tip
-
         with suppress(Unavailable):
-            if tip := self._caller.ask(later_tip, self.patience):
+            tip = self._caller.ask(lambda: self.log.tip(run_id), self.patience)
+            if tip and not (known and tip.sequence <= known.sequence):
+                # The log would now refuse whatever did not follow this tip, so its check gets time of its own.
+                self._caller.ask(lambda: self.log._authors.check_tip(tip, self._courier.signer.key), _CHECK_SECONDS)
                 with self._spool.write() as page:
                     page.adopt(tip)
 
