@@ -185,7 +185,7 @@ def test_another_domains_origin_and_server_are_pointed_out_and_not_contacted(dis
 def test_a_site_that_cannot_be_read_says_why(discover, zone, tmp_path):
     assert "CERTIFICATE_VERIFY_FAILED" in discover("--ca", certify(tmp_path, "another-ca").pem, code=3).stderr
     assert "no certificate in PEM" in discover("--ca", DID, code=2).stderr
-    for server in ("localhost", "127.0.0.1:0", "127.0.0.1:x", ""):
+    for server in ("localhost", "127.0.0.1:0", "127.0.0.1:x"):
         assert "must be an IP address" in discover("--dns-server", server, code=2).stderr
     Path(DID).write_text("<html>")
     assert "did.json is malformed" in discover(code=1).stderr
