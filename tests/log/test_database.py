@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from moorlog.errors import MoorlogError
+from moorlog.errors import Damaged, MoorlogError
 from moorlog.log.database import Database
 
 
@@ -30,3 +30,8 @@ def test_a_read_only_reader_lets_writers_go_on_though_its_descriptor_was_copied(
                 fcntl.flock(data, fcntl.LOCK_EX | fcntl.LOCK_NB)
             database.end(txn, gate, None)
             fcntl.flock(data, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_a_store_whose_directory_is_gone_is_called_missing(tmp_path):
+    with pytest.raises(Damaged, match="is missing; restore it"):
+        Database.open(tmp_path / "data", ["meta"])

@@ -99,6 +99,7 @@ class Database:
             try:
                 if create:
                     path.mkdir(parents=True, exist_ok=True)
+                path.stat()  # To tell a lost directory from one that cannot be locked.
                 with locked(path, fcntl.LOCK_EX if create else fcntl.LOCK_SH):
                     if create and not data.exists():
                         cls._create(path, tables, durable)
