@@ -207,6 +207,8 @@ def _honest(now):
     yield "not complete without a signer", passes(b, "linked audited", **_AUDITOR)
     yield "the latest alone", passes(latest, "signed audited", **_OWNER, **_AUDITOR, max_age=HOUR)
     yield "an absent run", passes(log.history("c"), "", run="c", absent=True)
+    yield "absence under the owner", passes(log.history("c"), "signed", absent=True, **_OWNER)
+    yield "absence, which no signer signed", fails(log.history("c"), "claim_missing", absent=True, **_SIGNER)
     yield "absence that was not expected", fails(log.history("c"), "absent", run="c")
     yield "a history where absence was expected", fails(a, "wrong_subject", run="a", absent=True)
     yield "a valid file about a different run", fails(a, "wrong_subject", run="b")

@@ -110,6 +110,16 @@ def _entries():
     yield "another run's id", fails(_with_evidence({"checkpoint_id": "checkpoint:b:1"}), "bad_entry")
     yield "an id numbered 2^53", fails(_with_evidence({"checkpoint_id": f"checkpoint:a:{2**53}"}), "bad_entry")
     yield "a second with no previous", fails(_with_evidence({}, sequence=2), "bad_entry")
+    yield "a previous that is no entry id", fails(_with_evidence({}, sequence=2, previous="A" * 64), "malformed")
+    revocation = {"access": "NONE", "name": "bob", "origin": ORIGIN, "previous": "0" * 64, "writer": "alice"}
+    yield "a revocation", passes(receipt(signed(revocation, "grant/v1")))
+    for what, name in {"empty": "", "two lines": "a\nb", "two words": "a b", "256 bytes": "é" * 128}.items():
+        leaf = signed(body_of(FIRST, writer=name)).replace(b" alice ", b" %s " % name.encode())
+        yield f"a writer that is {what}", fails(receipt(leaf), "malformed")
+    yield (
+        "a revocation of what is no name",
+        fails(receipt(signed(revocation | {"name": "a+b"}, "grant/v1")), "malformed"),
+    )
     yield "for another log", fails(_with_evidence({}, origin="example.com/other"), "verification_failed")
     yield "of a later kind", fails(receipt(signed(text, "checkpoint/v2")), "unsupported")
     yield "signed under another name", fails(receipt(signed(text, signer=BOB)), "malformed")

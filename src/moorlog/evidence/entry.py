@@ -10,7 +10,7 @@ import msgspec
 from moorlog.errors import InputError, Unsupported
 from moorlog.evidence.canonical import canonical_body
 from moorlog.evidence.models import BODIES, Body, Checkpoint, Genesis, Grant, Seal
-from moorlog.tlog.keys import Algorithm, PublicKey, Signer
+from moorlog.tlog.keys import Algorithm, PublicKey, Signer, check_name
 from moorlog.tlog.note import Signature
 
 MAX_ENTRY_BYTES = 65_535
@@ -53,6 +53,7 @@ class Entry(msgspec.Struct, gc=False, eq=False):
             if ending:
                 raise InputError("a seal has two lines and no signature")
             return cls(leaf, leaf, sha256(leaf).hexdigest(), body)
+        check_name(body.writer)
         try:
             signed = a2b_base64(ending[-93:])
         except ValueError:

@@ -11,7 +11,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import astuple
 
 from moorlog.errors import InputError
-from moorlog.tlog.keys import Algorithm, PublicKey
+from moorlog.tlog.keys import Algorithm, PublicKey, check_name
 
 AEP_VERSION = "aep/v0.1"
 MAX_ID_BYTES = 1024
@@ -38,6 +38,7 @@ ForkReason = Literal["retry", "branch", "rollback", "experiment", "recovery", "o
 Access = Literal["READ", "WRITE", "OWNER", "NONE"]
 
 Id = Annotated[str, Meta(min_length=1, description="At most 1,024 bytes of UTF-8")]
+SourceId = Annotated[str, Meta(min_length=1, description="At most 1,035 bytes of UTF-8")]
 Hash = Annotated[str, Meta(extra_json_schema={"pattern": f"^{_HASH.pattern}$"})]
 Count = Annotated[int, Meta(ge=1, le=MAX_SAFE_INTEGER)]
 AnyDigest = Annotated[str, Meta(extra_json_schema={"pattern": f"^{_DIGEST.pattern}$"})]
@@ -100,7 +101,7 @@ class Evidence(_Model, frozen=True, kw_only=True):
     checkpoint_id: Id
     created_at_ms: Annotated[int, Meta(ge=0, le=MAX_TIME_MS)] | Annotated[float, Meta(ge=0, le=MAX_TIME_MS)]
     # Null and absent mean the same, but AEP signs them differently, so both are kept.
-    fork_of: Id | UnsetType | None = UNSET
+    fork_of: SourceId | UnsetType | None = UNSET
     parent_run_id: Id
     schema_version: str
     signature: RecordSignature | UnsetType = UNSET
@@ -291,6 +292,8 @@ class Checkpoint(_Model, frozen=True, kw_only=True):
             check_id(self.state_format, "state_format")
         if self.beacon is not UNSET:
             check_hash(self.beacon, "beacon")
+        if self.previous is not UNSET:
+            check_hash(self.previous, "previous")
 
 
 class Genesis(_Model, frozen=True):
@@ -326,6 +329,8 @@ class Grant(_Model, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         check_hash(self.previous, "previous")
+        check_id(self.name, "a grant's name")
+        check_name(self.name)
         if (self.key is UNSET) != (self.access == "NONE"):
             raise InputError("a grant has a key unless its access is NONE")
         if self.key is not UNSET and entry_key(self.key).name != self.name:

@@ -220,10 +220,15 @@ def _claim_signed(verdict: Verdict, history: History, demands: Demands) -> None:
     if not demands.signers and not demands.owner:
         verdict.not_checked["signed"] = "no signer or owner is pinned (--signer, --owner)"
         return
-    if not own:
-        verdict.established["signed"] = "the run has no entries to be signed"
-    elif demands.signers:
+    if demands.signers:
+        if not own:
+            raise VerificationError(
+                "`signed` fails: a proof of absence holds nothing for a signer to have signed; pin the owner (--owner)",
+                "claim_missing",
+            )
         claims.claim_signed(verdict, own, demands)
+    elif demands.owner and not own:
+        verdict.established["signed"] = f"the log's first entry, by {demands.owner.label}; the run has no entries"
     elif demands.owner:
         caveat = "" if "audited" in verdict.established else "; that no revocation is hidden is the operator's word"
         verdict.established["signed"] = f"by {own[0].entry.writer}, under grants from {demands.owner.label}{caveat}"

@@ -3,7 +3,7 @@
 import { BODIES } from "./bodies.js";
 import { fromBase64, fromUtf8, latin1, need, sha256, toHex, utf8 } from "./bytes.js";
 import { canonicalJson, readJson } from "./json.js";
-import { ED25519, parseKey, verifies } from "./keys.js";
+import { ED25519, checkName, parseKey, verifies } from "./keys.js";
 
 /** A well-formed entry. Its signature is not believed until `isSignedBy` says so. */
 export async function parseEntry(leaf, index) {
@@ -26,6 +26,8 @@ export async function parseEntry(leaf, index) {
     need(whole === text, "malformed", "a seal has two lines and no signature");
     return entry;
   }
+  checkName(body.writer);
+  if (kind === "grant") checkName(body.name);
   const signature = whole.slice(-93, -1);
   const signedByWriter = whole === `${text}\n— ${body.writer} ${signature}\n`;
   need(signedByWriter, "malformed", `${what} does not end with one signature line by its writer`);

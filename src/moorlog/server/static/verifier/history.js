@@ -146,10 +146,11 @@ async function claimWriters(verdict, { grants, own }, demands) {
     verdict.not_checked.signed = "no signer or owner is pinned";
     return;
   }
-  if (!own.length) {
-    verdict.established.signed = "the run has no entries to be signed";
-  } else if (signers.length) {
+  if (signers.length) {
+    need(own.length, "claim_missing", "a proof of absence holds nothing for a signer to have signed; pin the owner");
     await claimSigned(verdict, own, demands);
+  } else if (!own.length) {
+    verdict.established.signed = `the log's first entry, by ${owner.label}; the run has no entries`;
   } else {
     const caveat = "audited" in verdict.established ? "" : "; that no revocation is hidden is the operator's word";
     verdict.established.signed = `by ${own[0].body.writer}, under grants from ${owner.label}${caveat}`;
