@@ -2,6 +2,7 @@
 
 import re
 from binascii import a2b_base64, b2a_base64
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -17,7 +18,6 @@ MAX_ENTRY_BYTES = 65_535
 _DECODERS = {model.KIND.encode(): msgspec.json.Decoder(model).decode for model in BODIES}
 _KIND = re.compile(rb"moorlog/[a-z0-9-]{1,64}/v[0-9]{1,9}")
 _EXACT = "its bytes are signed, so each line must end in one LF, with no CR, byte-order mark or space added"
-_DASH = "\n— ".encode()
 _ED25519 = Algorithm.ED25519
 
 
@@ -53,12 +53,12 @@ class Entry(msgspec.Struct, gc=False, eq=False):
             if ending:
                 raise InputError("a seal has two lines and no signature")
             return cls(leaf, leaf, sha256(leaf).hexdigest(), body)
-        check_name(body.writer)
+        opening = _signature_opening(body.writer)
         try:
             signed = a2b_base64(ending[-93:])
         except ValueError:
             signed = b""
-        if len(signed) != 68 or ending != _DASH + body.writer.encode() + b" " + b2a_base64(signed):
+        if len(signed) != 68 or ending != opening + b2a_base64(signed):
             raise InputError(f"an entry ends with a blank line and one Ed25519 signature line by its writer; {_EXACT}")
         text = leaf[: -len(ending)]
         return cls(leaf, text, sha256(text).hexdigest(), body, signed[:4], signed[4:])
@@ -114,6 +114,13 @@ class LoggedEntry(NamedTuple):
 
     index: int  # type: ignore[assignment]  # Hides tuple.index, which nothing needs.
     entry: Entry
+
+
+@lru_cache(1024)
+def _signature_opening(writer: str) -> bytes:
+    """What stands between an entry's text and its signature."""
+    check_name(writer)
+    return f"\n— {writer} ".encode()
 
 
 def _no_entry(kind: bytes) -> InputError:

@@ -39,7 +39,6 @@ class Appender(Snapshot):
         self.tree = Frontier.read(self.hashes, self.size)
         self._sealed_size: int | None = None
         self._entries: list[Entry] = []
-        self._digests: list[str] = []
         self._indexes_by_id: dict[str, int] = {}
         self._runs: dict[str, tuple[Tip, bytes] | None] = {}
         self._changed_runs: set[str] = set()
@@ -49,7 +48,7 @@ class Appender(Snapshot):
 
     def add(self, entry: Entry) -> int:
         """Append an entry and return its index, or raise `Refused` and change nothing."""
-        index, body, digest = self.tree.size + len(self._entries), entry.body, ""
+        index, body = self.tree.size + len(self._entries), entry.body
         if type(body) is Checkpoint:
             self._named.clear()
             try:
@@ -58,21 +57,19 @@ class Appender(Snapshot):
                 conflict.details["tip"] = conflict.tip and Tip(*_as_tuple(conflict.tip))
                 raise
             self._record_checkpoint(body, tip)
-            digest = body.evidence.state_digest.lower()
         elif isinstance(body, Genesis | Grant):
             self.put("meta", b"grants", _encode(admit_grant(entry, body, self)))
             self._record_grant(body, index)
         else:
             raise Refused("only the log itself makes seals", "foreign_seal")
         self._entries.append(entry)
-        self._digests.append(digest)
         self._indexes_by_id[entry.id] = index
         return index
 
     def seal(self, claimed: Entry | None = None) -> None:
         """Append the one seal that is right for this place, or raise `Refused` if it is not the one claimed."""
         self.flush()
-        self._entries, self._digests = [next_seal(self, claimed)], [""]
+        self._entries = [next_seal(self, claimed)]
         self.flush()
         self._sealed_size = self.tree.size
 
@@ -92,14 +89,16 @@ class Appender(Snapshot):
             raise self.store.damaged("it holds entries past its own size")
         self.tree, levels = self.tree.extend(list(map(leaf_hash, leaves)))
         self.hashes.append(size, levels)
-        Finder(self.txn, self.tables["finder"]).append(size, [entry.id for entry in entries], self._digests)
+        bodies = [entry.body for entry in entries]
+        digests = [body.evidence.state_digest.lower() if type(body) is Checkpoint else "" for body in bodies]
+        Finder(self.txn, self.tables["finder"]).append(size, [entry.id for entry in entries], digests)
         runs = ((name_key(run_id), self._runs[run_id]) for run_id in sorted(self._changed_runs))
         self.txn.cursor(self.tables["runs"]).putmulti(
             # A tip's last field is its labels, and takes no room when it has none.
             [(key, _encode((_as_tuple(run[0])[: None if run[0].labels else -1], run[1]))) for key, run in runs if run]
         )
         self.put("meta", b"size", self.tree.size.to_bytes(8))
-        self._entries, self._digests, self._indexes_by_id, self._changed_runs = [], [], {}, set()
+        self._entries, self._indexes_by_id, self._changed_runs = [], {}, set()
 
     def put(self, table: str, key: bytes, value: bytes) -> None:
         self.txn.put(key, value, db=self.tables[table])

@@ -223,7 +223,7 @@ def _claim_signed(verdict: Verdict, history: History, demands: Demands) -> None:
     if demands.signers:
         if not own:
             raise VerificationError(
-                "`signed` fails: a proof of absence holds nothing for a signer to have signed; pin the owner (--owner)",
+                "`signed` fails: a proof of absence holds nothing for a signer to have signed; pin only --owner",
                 "claim_missing",
             )
         claims.claim_signed(verdict, own, demands)

@@ -147,7 +147,7 @@ async function claimWriters(verdict, { grants, own }, demands) {
     return;
   }
   if (signers.length) {
-    need(own.length, "claim_missing", "a proof of absence holds nothing for a signer to have signed; pin the owner");
+    need(own.length, "claim_missing", "a proof of absence holds nothing for a signer to sign; pin only the owner");
     await claimSigned(verdict, own, demands);
   } else if (!own.length) {
     verdict.established.signed = `the log's first entry, by ${owner.label}; the run has no entries`;
