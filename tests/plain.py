@@ -25,6 +25,9 @@ class TreeHashes:
     def siblings(self, leaf, height):
         return [self.node(level, (leaf >> level) ^ 1) for level in range(height)]
 
+    def peaks(self, size):
+        return [self.node(level, (size >> level) - 1) for level in range(63, -1, -1) if size >> level & 1]
+
 
 def bit_of(key, bit):
     return key[bit // 8] >> (7 - bit % 8) & 1

@@ -29,7 +29,7 @@ def run(scratch: Path) -> Iterator[Figure]:
 
 def bulk(scratch: Path, entries: Path) -> Iterator[Figure]:
     bare, small = [], []
-    for attempt in range(3):
+    for attempt in range(7):
         bare.append(workload.bare_verification())
         with moorlog.connect(workload.new_log(scratch / f"small-{attempt}")) as log:
             small.append(workload.load(log, workload.read_entries(entries), SMALL))

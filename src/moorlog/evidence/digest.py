@@ -80,14 +80,14 @@ def _digest(state: State, algorithm: str, salt: bytes | None) -> Digest:
         raise InputError("a salt is bytes, not text; bytes.fromhex reads one in hex", "bad_state")
     hasher: Any = hmac.new(salt or b"", digestmod="sha256") if algorithm == SALTED else hashlib.new(algorithm)
     state_format = None
-    if isinstance(state, os.PathLike):
+    if isinstance(state, bytes | bytearray | memoryview):
+        hasher.update(state if memoryview(state).c_contiguous else bytes(state))
+    elif isinstance(state, os.PathLike):
         try:
             with Path(state).open("rb") as file:
                 hashlib.file_digest(file, lambda: hasher)
         except OSError as error:
             raise InputError(f"cannot read the state {os.fspath(state)}: {error.strerror}", "bad_state") from None
-    elif isinstance(state, bytes | bytearray | memoryview):
-        hasher.update(state if memoryview(state).c_contiguous else bytes(state))
     else:
         hasher.update(json_state(state))
         state_format = JSON_FORMAT

@@ -5,6 +5,7 @@ page, so a proof among a million leaves takes four reads.
 """
 
 import struct
+from collections.abc import Iterable
 
 from moorlog.errors import Damaged
 from moorlog.log.database import Table, Txn
@@ -23,14 +24,19 @@ def _offset(row: int, column: int) -> int:
     return (2 * _WIDTH - (2 * _WIDTH >> row) + column) * 32
 
 
-def _path_reader(column: int) -> struct.Struct:
-    offsets = [_offset(row, (column >> row) ^ 1) for row in range(_LEVELS)]
+def _sibling_reader(column: int, rows: Iterable[int]) -> struct.Struct:
+    offsets = [_offset(row, (column >> row) ^ 1) for row in rows]
     gaps = [start - end - 32 for end, start in zip([-32, *offsets], offsets, strict=False)]
     return struct.Struct("".join(f"{gap}x32s" for gap in gaps))
 
 
 # For each node at the bottom of a block, one call that picks out its six siblings.
-_READ_PATH = [_path_reader(column).unpack_from for column in range(_WIDTH)]
+_READ_PATH = [_sibling_reader(column, range(_LEVELS)).unpack_from for column in range(_WIDTH)]
+# And one for those on its left, which are the peaks of the nodes before it.
+_READ_PEAKS = [
+    _sibling_reader(column, [row for row in range(_LEVELS) if column >> row & 1]).unpack_from
+    for column in range(_WIDTH)
+]
 
 
 class StoredHashes(HashReader):
@@ -44,6 +50,15 @@ class StoredHashes(HashReader):
         block, column = divmod(index, _WIDTH >> row)
         at = _offset(row, column)
         return self._block(_key(stratum, block))[at : at + 32]
+
+    def peaks(self, size: int) -> list[bytes]:
+        """The peaks of one stratum all lie in its last block."""
+        peaks: list[bytes] = []
+        for stratum in range(-(-size.bit_length() // _LEVELS)):
+            block, filled = divmod(size >> stratum * _LEVELS, _WIDTH)
+            if filled:
+                peaks += _READ_PEAKS[filled](self._block(_key(stratum, block)))
+        return peaks[::-1]
 
     def row(self, level: int, start: int, count: int) -> bytes:
         """Consecutive nodes of one level, joined."""

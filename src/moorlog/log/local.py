@@ -61,7 +61,7 @@ class LocalLog:
         if witnessed:
             self.witness_entry(result.index, timeout)
         with self.store.snapshot() as snapshot:
-            return self.prove(snapshot, result.index)
+            return self.prove(snapshot, result.index, entry)
 
     def submit(self, leaves: Iterable[bytes], receipts: bool) -> Iterator[list[Result]]:
         for items in self.intake.stream(leaves):
@@ -144,11 +144,12 @@ class LocalLog:
         """See that `head_over` this entry is witnessed."""
         raise witness_timeout(index, 0)
 
-    def prove(self, snapshot: Snapshot, index: int) -> Receipt:
-        head = self.head_over(snapshot, index)
+    def prove(self, snapshot: Snapshot, index: int, parsed: Entry | None = None) -> Receipt:
+        """`parsed` saves parsing the stored entry, if it is that one."""
+        head, leaf = self.head_over(snapshot, index), snapshot.leaf(index)
         try:
             path = snapshot.frontier(head.size).prove_inclusion(snapshot.hashes, index)
-            return Receipt(snapshot.leaf(index), index, path, head)
+            return Receipt(parsed if parsed and parsed.leaf == leaf else leaf, index, path, head)
         except (InputError, VerificationError) as error:
             raise self.store.damaged(f"entry {index} cannot be proved ({error})") from None
 

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from hashlib import sha256
 from itertools import islice
 from typing import TYPE_CHECKING, Self
@@ -42,6 +43,12 @@ decode_run = msgspec.msgpack.Decoder(tuple[StoredTip, bytes]).decode
 _decode_rights = msgspec.msgpack.Decoder(
     tuple[str, Access, str, tuple[str, ...], tuple[str, ...], tuple[str, ...]]
 ).decode
+
+
+@lru_cache(256)
+def _read_rights(record: bytes) -> Rights:
+    held = _decode_rights(record)
+    return Rights(PublicKey.parse(held[0]), *held[1:])
 
 
 def name_key(name: str) -> bytes:
@@ -133,9 +140,8 @@ class Snapshot:
         record = self.txn.get(name_key(name), None, self.tables["rights"])
         if record is None:
             return None
-        held = _decode_rights(record)
         try:
-            return Rights(PublicKey.parse(held[0]), *held[1:])
+            return _read_rights(record)
         except InputError as error:
             raise Damaged(f"the stored key of {name!r} is damaged ({error}); run `moorlog check`") from None
 

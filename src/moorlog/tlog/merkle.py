@@ -38,6 +38,11 @@ class HashReader(Protocol):
         """The sibling of each of the first `height` nodes on the way up from a leaf."""
         return [self.node(level, (leaf >> level) ^ 1) for level in range(height)]
 
+    def peaks(self, size: int) -> list[bytes]:
+        """The root of each full subtree on the right edge of a tree of this size, largest first."""
+        levels = [level for level in range(size.bit_length()) if size >> level & 1]
+        return [self.node(level, (size >> level) - 1) for level in reversed(levels)]
+
 
 class Frontier:
     """A tree's right edge: one full subtree, or peak, for each set bit of its size, largest first."""
@@ -55,8 +60,7 @@ class Frontier:
 
     @classmethod
     def read(cls, hashes: HashReader, size: int) -> "Frontier":
-        levels = [level for level in range(size.bit_length()) if size >> level & 1]
-        return cls(size, [hashes.node(level, (size >> level) - 1) for level in reversed(levels)])
+        return cls(size, hashes.peaks(size))
 
     def extend(self, leaf_hashes: Sequence[bytes]) -> tuple["Frontier", list[list[bytes]]]:
         """Return the grown frontier and the new nodes; those of level L start at index `size >> L`."""

@@ -21,9 +21,10 @@ class Receipt:
 
     __slots__ = ("entry", "head", "index", "path")
 
-    def __init__(self, leaf: bytes, index: int, path: list[bytes], head: Head) -> None:
-        verify_inclusion(leaf_hash(leaf), index, head.size, path, head.root)
-        self.entry, self.index, self.path, self.head = Entry.parse(leaf), index, path, head
+    def __init__(self, leaf: bytes | Entry, index: int, path: list[bytes], head: Head) -> None:
+        verify_inclusion(leaf_hash(bytes(leaf)), index, head.size, path, head.root)
+        self.entry = leaf if type(leaf) is Entry else Entry.parse(bytes(leaf))
+        self.index, self.path, self.head = index, path, head
         if (origin := self.entry.body.origin) != head.origin:
             raise VerificationError(f"the entry was written for the log {origin!r}, not {head.origin!r}")
         _check_place(self.entry, index)
