@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import moorlog
@@ -95,8 +96,9 @@ def long_histories(path: Path) -> Iterator[Figure]:
         workload.load(log, workload.read_entries(mixed), 100_000)
         long, short = (bytes(log.history(workload.run_id(number))) for number in (-1, -2))
         making = medians(5, lambda: log.history(workload.run_id(-1)), lambda: log.history(workload.run_id(-2)))
-    checking = medians(5, *(lambda data=data: moorlog.verify(data, policy, owner=owner) for data in (long, short)))
-    bare = workload.bare_verification(1)
-    yield Figure("verifying a history of 10,000", 10_000 / checking[0], "entries/s", "bare, one core", bare, 0.6)
+    verifying = (partial(moorlog.verify, data, policy, owner=owner) for data in (long, short))
+    *checking, bare = medians(5, *verifying, partial(workload.check_signatures, 10_000))
+    ours, peer = 10_000 / checking[0], 10_000 / bare
+    yield Figure("verifying a history of 10,000", ours, "entries/s", "bare, one core", peer, 0.6)
     for work, (ten_times, once) in (("verifying", checking), ("getting", making)):
         yield Figure(f"{work} a history of 10,000", ten_times * 1e3, "ms", "of 1,000", once * 1e3, None, 12)

@@ -47,9 +47,9 @@ def run(scratch: Path) -> Iterator[Figure]:
 
         held = depth // 10
         data = bytes(large.history(f"link-{held}", inputs=True))
-        spent = seconds(lambda: moorlog.verify(data, large.policy, require="provenance"))
-        bare = workload.bare_verification(1)
-        yield Figure(f"verifying {held:,} inputs", held / spent, "entries/s", "bare verification, one core", bare)
+        verify = partial(moorlog.verify, data, large.policy, require="provenance")
+        rate, bare = (held / spent for spent in medians(3, verify, partial(workload.check_signatures, held)))
+        yield Figure(f"verifying {held:,} inputs", rate, "entries/s", "bare verification, one core", bare)
 
     with processes.ours(scratch / "large") as server, moorlog.connect(server.url, policy=large.policy) as remote:
         spent = seconds(partial(expect, depth - 1, lambda: remote.impact("checkpoint:link-0:1"))) * 1e6 / depth

@@ -81,7 +81,8 @@ def load(log: moorlog.Log, entries: Iterator[bytes], count: int) -> float:
     return count / spent
 
 
-def _verify_many(count: int) -> float:
+def check_signatures(count: int) -> float:
+    """Have PyNaCl check `count` signatures on this core, and return how many a second."""
     key = SigningKey.generate()
     signed, verify = bytes(key.sign(os.urandom(380))), key.verify_key.verify
     start = time.perf_counter()
@@ -90,11 +91,10 @@ def _verify_many(count: int) -> float:
     return count / (time.perf_counter() - start)
 
 
-def bare_verification(processes: int | None = None) -> float:
-    """Signatures per second that PyNaCl checks with nothing else to do, by default on all cores."""
-    processes = processes or cores()
-    with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
-        return sum(pool.map(_verify_many, [30_000] * processes))
+def bare_verification() -> float:
+    """Signatures per second that PyNaCl checks on all cores, with nothing else to do."""
+    with ProcessPoolExecutor(cores(), get_context("spawn")) as pool:
+        return sum(pool.map(check_signatures, [30_000] * cores()))
 
 
 def heap_megabytes(pid: int | str = "self") -> float:
