@@ -50,7 +50,7 @@ def is_open(site, connection):
 def test_malformed_and_oversized_requests(site, dial):
     for request, expected in [
         (b"\x16\x03\x01 hello\r\n\r\n", (400, "malformed")),
-        (b"GET /\xff HTTP/1.1\r\n\r\n", (400, "malformed")),
+        (b"GET /\xff HTTP/1.1\r\nhost: log\r\n\r\n", (400, "malformed")),
         (POST + b"content-length: -1\r\n\r\n", (400, "malformed")),
         (POST + b"content-length: 1\r\ntransfer-encoding: chunked\r\n\r\n", (400, "malformed")),
         (POST + b"content-length: " + b"0" * 5000 + b"1\r\n\r\nx", (400, "malformed")),
@@ -62,8 +62,8 @@ def test_malformed_and_oversized_requests(site, dial):
         (CHUNKED + (b"1000\r\n" + bytes(4096) + b"\r\n") * 17, (413, "too_large")),
         (POST + b"a: b\r\n" * 4000 + b"\r\n", (431, "headers_too_large")),
         (b"GET /" + b"a" * 17_000 + b" HTTP/1.1\r\n\r\n", (431, "headers_too_large")),
-        (b"GET /%0a%00%ff HTTP/1.1\r\n\r\n", (404, "no_route")),
-        (b"DELETE /add HTTP/1.1\r\n\r\n", (405, "wrong_method")),
+        (b"GET /%0a%00%ff HTTP/1.1\r\nhost: log\r\n\r\n", (404, "no_route")),
+        (b"DELETE /add HTTP/1.1\r\nhost: log\r\n\r\n", (405, "wrong_method")),
     ]:
         assert refused(dial(request)) == expected, request[:80]
     assert site.size() == 2
@@ -94,9 +94,9 @@ def test_bad_bodies_and_queries(site, leaf):
 
 
 def test_slow_and_idle_clients_are_dropped_and_a_waiting_one_is_not(site, dial, leaf, log, monkeypatch):
-    waiting = dial(b"GET /v1/entries?after=1&timeout=50 HTTP/1.1\r\n\r\n")
+    waiting = dial(b"GET /v1/entries?after=1&timeout=50 HTTP/1.1\r\nhost: log\r\n\r\n")
     eventually(lambda: site.service._waiting)
-    late = dial(b"POST /nowhere HTTP/1.1\r\ncontent-length: 1\r\n\r\n")
+    late = dial(b"POST /nowhere HTTP/1.1\r\nhost: log\r\ncontent-length: 1\r\n\r\n")
     assert refused(late) == (404, "no_route")
     monkeypatch.setattr(site.shared, "patience", 0.05)
     monkeypatch.setattr(site.shared, "idle", 0.05)
@@ -116,7 +116,7 @@ def test_a_client_that_does_not_read_is_dropped(site, dial, log, monkeypatch):
     connection = dial(GET)
     answer(connection)
     monkeypatch.setattr(site.shared, "patience", 0.05)
-    connection.sendall(b"GET /tile/entries/000.p/18 HTTP/1.1\r\n\r\n" * 30)
+    connection.sendall(b"GET /tile/entries/000.p/18 HTTP/1.1\r\nhost: log\r\n\r\n" * 30)
     eventually(lambda: not is_open(site, connection))
     monkeypatch.undo()
     eventually(lambda: site.shared.sending == 0)
@@ -162,7 +162,7 @@ def test_connections_and_pipelining_are_bounded(site, dial, monkeypatch):
 
 
 def test_a_client_that_closes_its_side_gets_every_answer_in_order(dial, leaf, policy):
-    connection = dial(post(leaf) + GET + b"HEAD /v1/head HTTP/1.1\r\n\r\n" + post(leaf)[:-1])
+    connection = dial(post(leaf) + GET + b"HEAD /v1/head HTTP/1.1\r\nhost: log\r\n\r\n" + post(leaf)[:-1])
     connection.shutdown(socket.SHUT_WR)
     with connection.makefile("rb") as file:
         answers = [it.partition(b"\r\n\r\n") for it in file.read().split(b"HTTP/1.1 ")[1:]]

@@ -78,6 +78,16 @@ def test_only_http_1_1_is_told_to_continue(server, client, version, first):
     assert answers.startswith(first) and answers.endswith(b"\r\n\r\nab")
 
 
+@pytest.mark.parametrize(
+    ("version", "hosts", "status"),
+    [(b"1.1", 0, b"400"), (b"1.1", 1, b"200"), (b"1.1", 2, b"400"), (b"1.0", 0, b"200"), (b"1.0", 2, b"400")],
+)
+def test_a_request_names_one_host_but_http_1_0_may_name_none(client, version, hosts, status):
+    client.sendall(b"GET /a/b HTTP/%s\r\n%sconnection: close\r\n\r\n" % (version, b"Host: a\r\n" * hosts))
+    said = until_closed(client)
+    assert said.split()[1] == status and (b"Host header" in said) == (status == b"400")
+
+
 def test_a_refusal_reaches_a_client_that_sends_all_before_it_reads(client):
     client.sendall(head(9 << 20, b"connection: close") + bytes(9 << 20))
     assert refused(client) == (413, "too_large")

@@ -79,7 +79,9 @@ def test_sigterm_lets_a_request_that_has_begun_finish(log_dir, policy, writer):
                 return probe.connect_ex(address) != 0
 
         with socket.create_connection(address, 60) as connection, connection.makefile("rb") as answers:
-            connection.sendall(b"POST /add HTTP/1.1\r\nexpect: 100-continue\r\ncontent-length: %d\r\n\r\n" % len(leaf))
+            connection.sendall(
+                b"POST /add HTTP/1.1\r\nhost: log\r\nexpect: 100-continue\r\ncontent-length: %d\r\n\r\n" % len(leaf)
+            )
             assert b"100" in answers.readline() + answers.readline()
             server.terminate()
             eventually(stopped_listening)

@@ -160,7 +160,10 @@ class Connection(asyncio.Protocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         self._header_bytes += len(name) + len(value) + 32  # As HTTP/2 counts them, since each takes room of its own.
         if self._incoming is None:  # Otherwise these are a chunked body's trailers.
-            self._headers.setdefault(name.lower(), value)
+            if (name := name.lower()) not in self._headers:
+                self._headers[name] = value
+            elif name == b"host":
+                raise InputError("the request has more than one Host header")
 
     def on_headers_complete(self) -> None:
         parser, headers, self._held = self._parser, self._headers, 0
@@ -171,6 +174,8 @@ class Connection(asyncio.Protocol):
                 return
             raise InputError("this server is no proxy")
         current, (path, query) = parser.get_http_version() == "1.1", _split_url(self._url)
+        if current and b"host" not in headers:
+            raise InputError("an HTTP/1.1 request needs a Host header")
         request = Request(parser.get_method().decode(), path, query, headers)
         exchange = self._incoming = _Exchange(request, current and parser.should_keep_alive())
         self._waiting.append(exchange)
