@@ -54,7 +54,7 @@ def test_malformed_and_oversized_requests(site, dial):
         (POST + b"content-length: -1\r\n\r\n", (400, "malformed")),
         (POST + b"content-length: 1\r\ntransfer-encoding: chunked\r\n\r\n", (400, "malformed")),
         (POST + b"content-length: " + b"0" * 5000 + b"1\r\n\r\nx", (400, "malformed")),
-        (b"CONNECT / HTTP/1.1\r\nupgrade: h2c\r\n\r\n", (400, "malformed")),
+        (b"CONNECT / HTTP/1.1\r\nhost: log\r\nupgrade: h2c\r\n\r\n", (400, "malformed")),
         (CHUNKED + b"junk\r\n", (400, "malformed")),
         (POST + b"content-length: 65536\r\n\r\n", (413, "too_large")),
         (POST + b"content-length: %d\r\nexpect: 100-continue\r\n\r\n" % (1 << 63), (413, "too_large")),
