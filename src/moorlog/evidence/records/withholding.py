@@ -4,12 +4,11 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-import jsonpath_rfc9535 as jsonpath
-
 from moorlog.errors import InputError
 from moorlog.evidence.records.channels import channel_of
 from moorlog.evidence.records.commit import Disclosed
 from moorlog.evidence.records.opening import Array, Field, Object, OpenedRecord, children
+from moorlog.evidence.records.paths import JsonPath, tag_as_seen
 from moorlog.evidence.records.searching import Sought, fold, folded_readings, texts_of
 from moorlog.evidence.records.values import Json, is_tag
 
@@ -31,9 +30,9 @@ class Withholding:
     def __init__(
         self, withhold: Iterable[str] = (), only: Iterable[str] | None = None, texts: Iterable[str] = ()
     ) -> None:
-        self._withhold = {path: _compile(path) for path in _strings(withhold, "withhold")}
+        self._withhold = {path: JsonPath(path) for path in _strings(withhold, "withhold")}
         self._wants_all = only is None
-        self._only = {path: _compile(path) for path in _strings(() if only is None else only, "only")}
+        self._only = {path: JsonPath(path) for path in _strings(() if only is None else only, "only")}
         self._texts = {text: _spellings(text) for text in _strings(texts, "withhold_text")}
         self._matched_paths: set[str] = set()
         # For each text, how many fields were found to contain it.
@@ -95,11 +94,11 @@ class Withholding:
         return [text for text, spellings in self._texts.items() if any(it in searched for it in spellings)]
 
     def _select(
-        self, queries: dict[str, jsonpath.JSONPathQuery], document: Json, counts: Callable[[Location], bool]
+        self, queries: dict[str, JsonPath], document: Json, counts: Callable[[Location], bool]
     ) -> set[Location]:
         selected = set()
         for path, query in queries.items():
-            locations = _find(path, query, document)
+            locations = _find(query, document)
             selected.update(locations)
             if any(map(counts, locations)):
                 self._matched_paths.add(path)
@@ -116,7 +115,7 @@ class Withholding:
                 extended_events[position] = event | {channel.name: channel.content}
         selected: set[Location] = set()
         for path, query in self._withhold.items():
-            for location in _find(path, query, {"events": extended_events}):
+            for location in _find(query, {"events": extended_events}):
                 if location[:3] in channels:
                     selected.add(channels[location[:3]] + location[3:])
                     self._matched_paths.add(path)
@@ -191,7 +190,7 @@ def _query_value(value: Object | Array | Json) -> Json:
         return [_GAP if element is None else _query_value(element.value) for element in value.elements]
     if isinstance(value, list):
         return [_query_value(item) for item in value]
-    return next(iter(value.values())) if is_tag(value) else value
+    return tag_as_seen(value) if is_tag(value) else value
 
 
 class _Channel(NamedTuple):
@@ -214,11 +213,8 @@ def _channel_in(event: Json, position: int) -> _Channel | None:
     return _Channel(name, event["value"], ("events", position, "value"))
 
 
-def _find(path: str, query: jsonpath.JSONPathQuery, document: Json) -> list[Location]:
-    try:
-        return [node.location for node in query.finditer(document) if node.value is not _GAP]
-    except jsonpath.JSONPathError as error:
-        raise InputError(f"the path {path!r} cannot be applied: {error}", "bad_path") from error
+def _find(query: JsonPath, document: Json) -> list[Location]:
+    return [node.location for node in query.find(document) if node.value is not _GAP]
 
 
 def _can_be_withheld(location: Location) -> bool:
@@ -258,14 +254,6 @@ def _spellings(text: str) -> set[str]:
         raise InputError("a text to withhold cannot be blank")
     escaped = (json.dumps(text, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False))
     return {fold(spelling) for spelling in (text, *escaped)}
-
-
-def _compile(path: str) -> jsonpath.JSONPathQuery:
-    try:
-        return jsonpath.compile(path)
-    # The library lets Python's own errors out for an overlong number, and for deep nesting.
-    except (jsonpath.JSONPathError, ValueError, OverflowError, RecursionError) as error:
-        raise InputError(f"{path!r} is not a JSONPath such as '$..iban': {error}", "bad_path") from error
 
 
 def _strings(items: Iterable[str], what: str) -> list[str]:
