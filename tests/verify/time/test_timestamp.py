@@ -135,6 +135,21 @@ def test_the_signer_must_have_the_right_to_stamp_and_no_false_twin(authority, re
     with pytest.raises(moorlog.VerificationError, match="more than one"):
         check(signed(real, "-certfile", twin.pem))
 
+    # Nothing signs the name by which a token points to its signer, and OpenSSL ignores that name's letter case.
+    false_root = certify(tmp_path / "false", "TSA-ROOT")
+    twin = certify(tmp_path, "a-more-famous-name.test", false_root, purpose=Purpose.TIME_STAMPING, serial=7)
+    before, _, after = signed(real, "-certfile", twin.pem).rpartition(b"tsa-root")
+    with pytest.raises(moorlog.VerificationError, match="more than one"):
+        check(before + b"TSA-ROOT" + after)
+
+    # A pinned certificate must not sign for a token that holds only its twin.
+    alone = certify(tmp_path, "alone.test", purpose=Purpose.TIME_STAMPING, serial=7)
+    false_root = certify(tmp_path / "false", "alone.test")
+    twin = certify(tmp_path, "famous.test", false_root, purpose=Purpose.TIME_STAMPING, serial=7)
+    assert check(signed(alone), alone.pem).not_after_by == "time-stamped by CN=alone.test"
+    with pytest.raises(moorlog.VerificationError, match="more than one"):
+        check(signed(alone, "-nocerts", "-certfile", twin.pem), alone.pem)
+
 
 def test_no_flipped_bit_moves_the_time(authority, receipt):
     token, roots = authority.stamp(receipt), [authority.root.certificate]

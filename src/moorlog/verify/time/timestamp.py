@@ -71,7 +71,7 @@ def not_after(entry: Entry, given: Given, roots: list[x509.Certificate], now: fl
             raise _failure(f"the authority refused it, with status {response.status} ({why})")
         verifier = rfc3161.VerifierBuilder(roots=roots, nonce=nonce).build()
         verifier.verify_message(response, entry.text)
-        authority = _signer_certificate(response).subject.rfc4514_string()
+        authority = _signer_certificate(response, roots).subject.rfc4514_string()
         stated_time = response.tst_info.gen_time.timestamp()
         accuracy = _accuracy_seconds(response.tst_info.accuracy)
 
@@ -123,20 +123,30 @@ def _sort_certificates(data: bytes) -> bytes:
     return data.replace(b"".join(certificates), b"".join(sorted(certificates)), 1)
 
 
-def _signer_certificate(response: rfc3161.TimeStampResponse) -> x509.Certificate:
-    """Return the one certificate that has the signer's issuer and serial number, or raise `VerificationError`.
+def _signer_certificate(response: rfc3161.TimeStampResponse, roots: list[x509.Certificate]) -> x509.Certificate:
+    """Return the one time-stamping certificate that has the signer's serial number, or raise `VerificationError`.
 
     Anyone can add a certificate to a token, so a false copy of the signer's must not get to name the authority.
+    Issuers are not compared, since OpenSSL, which checked the signature, takes several spellings for one name.
     """
     (signer,) = response.signed_data.signer_infos
+    in_token = map(x509.load_der_x509_certificate, response.signed_data.certificates)
     matching = []
-    for der in response.signed_data.certificates:
-        certificate = x509.load_der_x509_certificate(der)
-        if certificate.issuer == signer.issuer and certificate.serial_number == signer.serial_number:
+    # OpenSSL also looks for the signer among the roots.
+    for certificate in {*roots, *in_token}:
+        if certificate.serial_number == signer.serial_number and _is_for_time_stamping(certificate):
             matching.append(certificate)
     if len(matching) != 1:
         raise _failure("more than one of its certificates claims to be its signer's")
     return matching[0]
+
+
+def _is_for_time_stamping(certificate: x509.Certificate) -> bool:
+    try:
+        purposes = certificate.extensions.get_extension_for_class(x509.ExtendedKeyUsage).value
+    except x509.ExtensionNotFound:
+        return False
+    return x509.ExtendedKeyUsageOID.TIME_STAMPING in purposes
 
 
 def _accuracy_seconds(accuracy: rfc3161.Accuracy | None) -> float:
