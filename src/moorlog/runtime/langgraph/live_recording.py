@@ -14,7 +14,8 @@ from moorlog.runtime.langgraph.checkpoints.stored_checkpoint import CheckpointSt
 from moorlog.runtime.langgraph.index.reconciler import Reconciler
 from moorlog.runtime.langgraph.load import CheckpointLoader
 from moorlog.runtime.langgraph.recording.approvals import APPROVER_KEY
-from moorlog.runtime.langgraph.recording.recorder import Batch, Recorder
+from moorlog.runtime.langgraph.recording.recorder import Recorder
+from moorlog.runtime.langgraph.recording.remembered import Batch
 from moorlog.runtime.langgraph.recording.steps import Step, new_step
 from moorlog.runtime.langgraph.run_ids import Locator
 

@@ -13,7 +13,8 @@ from moorlog.runtime.langgraph.checkpoints.stored_checkpoint import StoredCheckp
 from moorlog.runtime.langgraph.recording import packed
 from moorlog.runtime.langgraph.recording.approvals import APPROVER_KEY, NULL_TASK
 from moorlog.runtime.langgraph.recording.notes import Note
-from moorlog.runtime.langgraph.recording.recorder import Batch, Recorder
+from moorlog.runtime.langgraph.recording.recorder import Recorder
+from moorlog.runtime.langgraph.recording.remembered import Batch
 from moorlog.runtime.langgraph.recording.steps import stored_step
 from moorlog.runtime.langgraph.run_ids import Locator
 

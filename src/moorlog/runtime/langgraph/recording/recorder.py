@@ -6,76 +6,32 @@ next one, and a subgraph's checkpoints before their caller's. Only the checkpoin
 
 import logging
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from langgraph.checkpoint.base import DeltaChannelHistory
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from moorlog.process_forks import renew_locks_after_fork
 from moorlog.runtime.adapter.events import Event, Redact, gap_event, to_record
-from moorlog.runtime.adapter.recent import put_newest
 from moorlog.runtime.langgraph.checkpoints.checkpoint_digest import Lineage
 from moorlog.runtime.langgraph.checkpoints.stored_checkpoint import StoredCheckpoint
 from moorlog.runtime.langgraph.recording import differences, packed
-from moorlog.runtime.langgraph.recording.approvals import NULL_TASK, Approvals
+from moorlog.runtime.langgraph.recording.approvals import NULL_TASK
 from moorlog.runtime.langgraph.recording.changes import Change, changes_in_write, holds_message
 from moorlog.runtime.langgraph.recording.events import error_event, events_of
 from moorlog.runtime.langgraph.recording.notes import LOADED, Note, Part
+from moorlog.runtime.langgraph.recording.remembered import Batch, Finished, Key, RememberedThread, key_of, shown_in
 from moorlog.runtime.langgraph.recording.steps import START, Step, Write, is_bookkeeping, stored_step, without_shown
 from moorlog.runtime.langgraph.run_ids import Locator
 
 _MAX_THREADS = 256
-_MAX_STEPS_IN_THREAD = 256
-_MAX_ERRORS = 64
 _PULL_PATH = "~__pregel_pull, "
 _PUSH_PATH = "~__pregel_push, "
 
-# A checkpoint's log namespace and id.
-_Key = tuple[str, str]
-
 logger = logging.getLogger("moorlog.langgraph")
-
-
-class Batch(NamedTuple):
-    """One task's writes, as trees."""
-
-    locator: Locator
-    # That of the intent.
-    number: int
-    task: str
-    path: str
-    writes: Sequence[tuple[str, Any]]
-    approver: Any = None
-    # Whether it is by `update_state`.
-    is_edit: bool = False
-
-
-class _Finished(NamedTuple):
-    """A checkpoint that has a child, and may still get the writes that led to it."""
-
-    child_id: str
-    covers: list[str]
-    step: Step
-
-
-@dataclass
-class _Thread:
-    """What is remembered of one thread."""
-
-    # The checkpoints without a child, the least recently used first.
-    open: OrderedDict[_Key, Step] = field(default_factory=OrderedDict)
-    finished: OrderedDict[_Key, _Finished] = field(default_factory=OrderedDict)
-    # Writes to checkpoints that have not been stored yet.
-    early: dict[_Key, list[Batch]] = field(default_factory=dict)
-    # By a checkpoint that has not been stored yet, the first checkpoints of the subgraphs that it has called.
-    early_calls: dict[_Key, list[tuple[Locator, Step]]] = field(default_factory=dict)
-    # The newest errors, each with the namespace that it was raised in.
-    errors: deque[tuple[str, bytes]] = field(default_factory=lambda: deque(maxlen=_MAX_ERRORS))
-    approvals: Approvals = field(default_factory=Approvals)
 
 
 class Recorder:
@@ -92,7 +48,7 @@ class Recorder:
         self._redact = redact
         self._thaw = thaw
         # The least recently used comes first.
-        self._threads: OrderedDict[str, _Thread] = OrderedDict()
+        self._threads: OrderedDict[str, RememberedThread] = OrderedDict()
         # Notes are emitted under the lock, so that their order is the one in which they were worked out.
         self._lock = threading.RLock()
         renew_locks_after_fork(self)
@@ -102,21 +58,21 @@ class Recorder:
     def is_open(self, locator: Locator) -> bool:
         """Return whether a checkpoint is remembered, so that a child can be compared with it."""
         with self._lock:
-            return _key(locator) in self._thread(locator).open
+            return key_of(locator) in self._thread(locator).open
 
     def is_known(self, locator: Locator) -> bool:
         """Return whether a checkpoint is remembered, or is known to have a child."""
         with self._lock:
             thread = self._thread(locator)
-            return _key(locator) in thread.open or _key(locator) in thread.finished
+            return key_of(locator) in thread.open or key_of(locator) in thread.finished
 
     def remember(self, stored: StoredCheckpoint) -> None:
         """Take in a verified checkpoint that a graph may go on from. All that it holds has been recorded."""
         with self._lock, _logging_failure():
             thread = self._thread(stored.locator)
-            key = _key(stored.locator)
+            key = key_of(stored.locator)
             step = thread.open.get(key) or stored_step(stored, self._thaw)
-            self._open(thread, key, step)
+            thread.open_step(key, step)
             seen = {(write.task, write.channel) for write in step.writes}
             for task, channel, tree in stored.trees.pending_writes or ():
                 value = packed.pack(tree, self._thaw)
@@ -131,7 +87,7 @@ class Recorder:
     ) -> None:
         """Take in what a checkpoint's delta channels are rebuilt from."""
         with self._lock, _logging_failure():
-            step = self._thread(locator).open.get(_key(locator))
+            step = self._thread(locator).open.get(key_of(locator))
             for channel, history in histories.items():
                 if step is None or channel in step.replayed:
                     continue
@@ -161,20 +117,20 @@ class Recorder:
             self._emit(note)
 
             if lineage.parent:
-                self._finish(thread, parent_key, _Finished(locator.id, note.covers, parent))
-            self._open(thread, _key(locator), step)
+                thread.finish_step(parent_key, Finished(locator.id, note.covers, parent))
+            thread.open_step(key_of(locator), step)
             if step.source == "input" and START in step.values:
                 self._note_input(thread, locator, number, step)
-            for callee, first_step in thread.early_calls.pop(_key(locator), ()):
+            for callee, first_step in thread.early_calls.pop(key_of(locator), ()):
                 self._note_call(Note(self._owner, number, locator, []), callee, first_step, step)
-            self._note_early_writes(thread, _key(locator), step)
+            self._note_early_writes(thread, key_of(locator), step)
 
     def writes(self, batch: Batch) -> None:
         """Note what a task's writes add."""
         note = Note(self._owner, batch.number, batch.locator, [], expects_child=batch.is_edit)
         with self._lock:
             thread = self._thread(batch.locator)
-            key = _key(batch.locator)
+            key = key_of(batch.locator)
             step = thread.open.get(key)
             finished = thread.finished.get(key)
             if step is None and finished is not None:
@@ -192,7 +148,7 @@ class Recorder:
 
     # Checkpoints
 
-    def _compare(self, thread: _Thread, note: Note, parent: Step, step: Step, approver: Any) -> None:
+    def _compare(self, thread: RememberedThread, note: Note, parent: Step, step: Step, approver: Any) -> None:
         locator = note.locator
         if not note.relative and not locator.namespace:
             note.parts.append(self._part([{"type": "state", "name": "thread_id", "value": locator.thread_id}], {}))
@@ -202,13 +158,13 @@ class Recorder:
         if has_skipped_steps:
             note.parts.append(self._part(thread.approvals.unseen_answers(parent, approver), _context(locator)))
 
-        shown = _shown_by_subgraphs(thread, (locator.log_namespace, note.relative or ""))
+        shown = thread.shown_by_subgraphs((locator.log_namespace, note.relative or ""))
         if has_skipped_steps:
-            shown += _shown_by_subgraphs(thread, _key(locator))
+            shown += thread.shown_by_subgraphs(key_of(locator))
         if parent.source == "input" and step.caller is not None:
             shown += parent.input().items()
         elif not note.relative and step.caller is not None:
-            shown += _shown_by_outer_graph(thread, step.caller)
+            shown += thread.shown_by_outer_graph(step.caller)
         ran = differences.nodes_that_ran(parent, step)
         for changes, write in differences.checkpoint_changes(parent, step, shown):
             channel = changes[0].channel
@@ -236,7 +192,7 @@ class Recorder:
         if step.sends and has_new_sends:
             note.parts.append(self._part(differences.send_events(step), _context(locator, ran)))
 
-    def _note_input(self, thread: _Thread, locator: Locator, number: int, step: Step) -> None:
+    def _note_input(self, thread: RememberedThread, locator: Locator, number: int, step: Step) -> None:
         """A run's input counts as a write, so that it is recorded even if the graph gets no further."""
         note = Note(self._owner, number, locator, [])
         if step.caller is None:
@@ -253,27 +209,13 @@ class Recorder:
         """Note what a subgraph was given beyond the state of the graph that called it."""
         with self._noting_failure(note):
             for channel, value in first_step.input().items():
-                changes = without_shown(changes_in_write(channel, None, value), value, _shown_in(caller))
+                changes = without_shown(changes_in_write(channel, None, value), value, shown_in(caller))
                 note.parts.append(self._part(events_of(changes), _context(callee, [START])))
         self._emit(note)
 
-    def _finish(self, thread: _Thread, key: _Key, finished: _Finished) -> None:
-        thread.open.pop(key, None)
-        # The one before it has a child that is stored, so its values and its subgraphs' are needed no more.
-        _, checkpoint_id = key
-        for earlier_key, earlier in reversed(thread.finished.items()):
-            if earlier.child_id == checkpoint_id:
-                thread.finished[earlier_key] = earlier._replace(step=_without_values(earlier.step))
-                if _subgraphs_of(thread, earlier_key):
-                    _forget_subgraphs(thread, earlier_key)
-                break
-        thread.finished[key] = finished
-        if len(thread.finished) > _MAX_STEPS_IN_THREAD:
-            thread.finished.popitem(last=False)
-
     # Writes
 
-    def _note_early_writes(self, thread: _Thread, key: _Key, step: Step) -> None:
+    def _note_early_writes(self, thread: RememberedThread, key: Key, step: Step) -> None:
         for batch in thread.early.pop(key, ()):
             note = Note(self._owner, batch.number, batch.locator, [], ended=True)
             with self._noting_failure(note):
@@ -283,7 +225,7 @@ class Recorder:
                         thread.approvals.remember(step, batch.task, channel, packed.pack(tree, self._thaw))
             self._emit(note)
 
-    def _add_interruptions(self, thread: _Thread, note: Note, step: Step, batch: Batch) -> None:
+    def _add_interruptions(self, thread: RememberedThread, note: Note, step: Step, batch: Batch) -> None:
         """Add the answers that a task was given, and then the question or the error that stopped it."""
         events: list[Event] = []
         for wanted in (RESUME, INTERRUPT, ERROR):
@@ -292,14 +234,14 @@ class Recorder:
                     events += thread.approvals.answers(step, batch.task, value, batch.approver)
                 elif wanted == INTERRUPT:
                     events += thread.approvals.requests(step, batch.task, value)
-                elif not _was_raised_in_subgraph(thread, batch, value):
+                elif not thread.was_raised_in_subgraph(batch.task, value):
                     thread.errors.append((batch.locator.namespace, value))
                     events.append(error_event(packed.unpack(value)))
         if events:
             node = _node_of(step, batch)
             note.parts.append(self._part(events, _context(batch.locator, [node] if node else [])))
 
-    def _add_results(self, thread: _Thread, note: Note, step: Step, batch: Batch) -> None:
+    def _add_results(self, thread: RememberedThread, note: Note, step: Step, batch: Batch) -> None:
         node = None if batch.task == NULL_TASK else _node_of(step, batch)
         context: dict[str, Any] = {}
         if batch.is_edit:
@@ -320,14 +262,16 @@ class Recorder:
             if not may_repeat or (channel, write.value) not in earlier:
                 self._add_result(thread, note, step, write, context)
 
-    def _add_result(self, thread: _Thread, note: Note, step: Step, write: Write, context: dict[str, Any]) -> None:
+    def _add_result(
+        self, thread: RememberedThread, note: Note, step: Step, write: Write, context: dict[str, Any]
+    ) -> None:
         channel = write.channel
         is_in_stored_child = channel in note.covers and step.source is None
         if is_in_stored_child:
             return
         step.writes.append(write)
-        subgraphs = _subgraphs_of(thread, _key(note.locator))
-        shown = [each for subgraph in subgraphs if _is_called_by(subgraph, write) for each in _shown_in(subgraph)]
+        subgraphs = thread.subgraphs_of(key_of(note.locator))
+        shown = [each for subgraph in subgraphs if _is_called_by(subgraph, write) for each in shown_in(subgraph)]
         if write.node == START and step.caller is not None:
             shown += step.input().items()
         current = None if channel == START else step.values.get(channel)
@@ -361,11 +305,7 @@ class Recorder:
             logger.warning("%s: %s", note.locator, reason, exc_info=True)
             note.parts.append(Part([gap_event(reason)]))
 
-    def _open(self, thread: _Thread, key: _Key, step: Step) -> None:
-        thread.finished.pop(key, None)
-        put_newest(thread.open, key, step, _MAX_STEPS_IN_THREAD)
-
-    def _thread(self, locator: Locator) -> _Thread:
+    def _thread(self, locator: Locator) -> RememberedThread:
         thread = self._threads.get(locator.log_thread)
         if thread is not None:
             self._threads.move_to_end(locator.log_thread)
@@ -374,7 +314,7 @@ class Recorder:
             idle = next((name for name, other in self._threads.items() if not other.early), None)
             if idle is not None:
                 del self._threads[idle]
-        thread = _Thread()
+        thread = RememberedThread()
         self._threads[locator.log_thread] = thread
         return thread
 
@@ -387,51 +327,9 @@ def _logging_failure() -> Iterator[None]:
         logger.warning("a checkpoint cannot be compared with the next, whose record may repeat it", exc_info=True)
 
 
-def _key(locator: Locator) -> _Key:
-    return locator.log_namespace, locator.id
-
-
-def _without_values(step: Step) -> Step:
-    sends = [(node, b"") for node, _ in step.sends]
-    return Step(triggered=step.triggered, sends=sends, requests=step.requests, answer_counts=step.answer_counts)
-
-
-def _forget_subgraphs(thread: _Thread, caller: _Key) -> None:
-    for key in [key for key, step in thread.open.items() if step.caller == caller]:
-        del thread.open[key]
-        _forget_subgraphs(thread, key)
-    for key in [key for key, finished in thread.finished.items() if finished.step.caller == caller]:
-        del thread.finished[key]
-        _forget_subgraphs(thread, key)
-
-
-def _subgraphs_of(thread: _Thread, key: _Key) -> list[Step]:
-    return [step for step in thread.open.values() if step.caller == key]
-
-
 def _is_called_by(subgraph: Step, write: Write) -> bool:
     """A namespace has the id of the task that called it, or just the node's name if it outlives its calls."""
     return f":{write.task}" in subgraph.namespace or write.node in subgraph.namespace.split("|")
-
-
-def _shown_in(step: Step) -> differences.Shown:
-    return [*step.values.items(), *step.replayed.items()]
-
-
-def _shown_by_subgraphs(thread: _Thread, key: _Key) -> differences.Shown:
-    return [shown for step in _subgraphs_of(thread, key) for shown in _shown_in(step)]
-
-
-def _shown_by_outer_graph(thread: _Thread, caller: _Key) -> differences.Shown:
-    """With `durability="exit"`, a subgraph is stored first, and its caller may never be."""
-    namespace, _ = caller
-    steps = [step for (other_namespace, _), step in thread.open.items() if other_namespace == namespace]
-    return [shown for step in steps[-1:] for shown in _shown_in(step)]
-
-
-def _was_raised_in_subgraph(thread: _Thread, batch: Batch, error: bytes) -> bool:
-    """A subgraph's namespace holds the id of the task that called it."""
-    return any(f":{batch.task}" in namespace and other == error for namespace, other in thread.errors)
 
 
 def _node_of(step: Step, batch: Batch) -> str | None:
