@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 import msgspec
 
 from moorlog.errors import InputError
-from moorlog.evidence.models import MAX_SAFE_INTEGER, Body, Checkpoint
+from moorlog.evidence.fields import MAX_SAFE_INTEGER
+from moorlog.evidence.models import Body, Checkpoint
 
 MAX_DEPTH = 64
 _FIRST_WITH_EXPONENT = 10**21

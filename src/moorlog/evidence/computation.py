@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from moorlog.errors import InputError, VerificationError
 from moorlog.evidence.digest import JSON_FORMAT, Digest, State, check_state, digest_state
 from moorlog.evidence.entry import Entry
-from moorlog.evidence.models import Address, Checkpoint, Code, Commitment, Computation, Labels, Read, is_hash
+from moorlog.evidence.fields import is_hash
+from moorlog.evidence.models import Address, Checkpoint, Code, Commitment, Computation, Labels, Read
 from moorlog.evidence.provenance import inherit, labels_of, used_ids
 from moorlog.evidence.rules import Tip
 

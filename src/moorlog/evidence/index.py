@@ -11,7 +11,8 @@ from itertools import islice
 
 from moorlog.errors import InputError
 from moorlog.evidence.entry import Entry, entry_text
-from moorlog.evidence.models import Checkpoint, Index, check_id
+from moorlog.evidence.fields import check_id
+from moorlog.evidence.models import Checkpoint, Index
 from moorlog.tlog.trie import Leaf
 
 MAX_GROUP_DEPTH = 8

@@ -5,7 +5,7 @@ import re
 
 from moorlog.errors import InputError
 from moorlog.evidence.digest import MIN_SALT_BYTES
-from moorlog.evidence.models import check_id
+from moorlog.evidence.fields import check_id
 
 _LEVEL = re.compile("[^/@]+")
 _HASH_BYTES = 20

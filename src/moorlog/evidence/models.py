@@ -9,108 +9,49 @@ bodies alike, and raises `InputError` for what the types cannot state.
 The classes' docstrings are also the descriptions in schemas/.
 """
 
-import re
 from typing import Annotated, ClassVar, Literal, final
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import astuple
 
 from moorlog.errors import InputError
+from moorlog.evidence import fields
+from moorlog.evidence.fields import (
+    DIGEST,
+    MAX_ID_BYTES,
+    MAX_ITEMS,
+    MAX_PATH_SEGMENTS,
+    MAX_TIME_MS,
+    SALTED_DIGEST,
+    AnyDigest,
+    Count,
+    Hash,
+    Id,
+    LabelSet,
+    SaltedDigest,
+    Segments,
+    SourceId,
+    check_digest,
+    check_hash,
+    check_id,
+    check_labels,
+    check_set,
+    nonempty_set,
+)
 from moorlog.tlog.keys import Algorithm, PublicKey, check_name
 
 AEP_VERSION = "aep/v0.1"
-MAX_ID_BYTES = 1024
-MAX_SAFE_INTEGER = (1 << 53) - 1
-MAX_TIME_MS = 253_402_300_799_999  # The end of the year 9999, which is as far as RFC 3339 goes.
 ID_PREFIX = "checkpoint:"
-MAX_ITEMS = 512  # In each list of a computation.
-MAX_LABELS = 64
-MAX_PATH_SEGMENTS = 16
 
-_HASH = re.compile(r"[0-9a-f]{64}")
-_DIGEST = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./-]{0,63}:[0-9a-fA-F]{1,512}")
-_SALTED = re.compile(r"hmac-sha256:[0-9a-f]{64}")
-_LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,127}")
-
-
-def _nonempty_set(limit: int) -> Meta:
-    """Describe a list of at most `limit` items with none twice, which is left out when it is empty."""
-    return Meta(min_length=1, max_length=limit, extra_json_schema={"uniqueItems": True})
-
-
-def _matching(pattern: re.Pattern[str]) -> Meta:
-    """Describe a string's pattern in the JSON Schema only. `__post_init__` enforces it, with a clearer message."""
-    return Meta(extra_json_schema={"pattern": f"^{pattern.pattern}$"})
-
+# Programs written for 0.1.0 may import these from here.
+MAX_LABELS = fields.MAX_LABELS
+MAX_SAFE_INTEGER = fields.MAX_SAFE_INTEGER
+Label = fields.Label
+is_hash = fields.is_hash
 
 Status = Literal["completed", "failed", "cancelled"]
 ForkReason = Literal["retry", "branch", "rollback", "experiment", "recovery", "other"]
 Access = Literal["READ", "WRITE", "OWNER", "NONE"]
-
-Id = Annotated[str, Meta(min_length=1, description="At most 1,024 bytes of UTF-8")]
-SourceId = Annotated[str, Meta(min_length=1, description="At most 1,035 bytes of UTF-8")]
-Hash = Annotated[str, _matching(_HASH)]
-Count = Annotated[int, Meta(ge=1, le=MAX_SAFE_INTEGER)]
-AnyDigest = Annotated[str, _matching(_DIGEST)]
-Label = Annotated[str, _matching(_LABEL)]
-LabelSet = Annotated[tuple[Label, ...], _nonempty_set(MAX_LABELS)]
-Segments = Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_PATH_SEGMENTS)]
-
-
-def check_id(value: str, what: str, limit: int = MAX_ID_BYTES) -> None:
-    """Raise `InputError` unless `value` is text of 1 to `limit` bytes in UTF-8. `what` names it in the error."""
-    # Nearly every id is ASCII, whose size is known without encoding it.
-    if type(value) is str and value.isascii() and 0 < len(value) <= limit:
-        return
-    if not isinstance(value, str) or not value:
-        raise InputError(f"{what} must be a non-empty string")
-    try:
-        size = len(value.encode())
-    except UnicodeEncodeError as error:
-        raise InputError(f"{what} is not valid Unicode") from error
-    if size > limit:
-        raise InputError(f"{what} is over the limit of {limit:,} bytes")
-
-
-def is_hash(value: object) -> bool:
-    """Return whether `value` is a SHA-256 hash in lower-case hex, as an entry id is."""
-    if not isinstance(value, str) or len(value) != 64 or not value.isascii():
-        return False
-    # Deleting the digits must leave nothing. Nearly every entry comes this way, and `_HASH` takes three times as long.
-    return not value.encode().translate(None, b"0123456789abcdef")
-
-
-def check_hash(value: str, what: str) -> None:
-    """Raise `InputError` unless `value` is a SHA-256 hash in lower-case hex. `what` names it in the error."""
-    if not is_hash(value):
-        raise InputError(f"{what} must be 64 lower-case hex digits")
-
-
-def check_digest(value: str, what: str) -> None:
-    """Raise `InputError` unless `value` has the form `algorithm:hex`. The algorithm need not be a known one."""
-    if not isinstance(value, str) or not _DIGEST.fullmatch(value):
-        raise InputError(f"{what} must be algorithm:hex, not {str(value)[:80]!r}")
-
-
-def _check_set(items: tuple[object, ...], what: str, limit: int) -> None:
-    """Raise `InputError` if there are over `limit` items, or if one appears twice."""
-    if len(items) > limit:
-        raise InputError(f"the list of {what} is over the limit of {limit}")
-    if len(set(items)) != len(items):
-        raise InputError(f"the list of {what} has an item twice")
-
-
-def _check_labels(labels: tuple[str, ...], what: str) -> None:
-    """Raise `InputError` unless these are valid labels, sorted, and each there once."""
-    _check_set(labels, what, MAX_LABELS)
-    for label in labels:
-        if not isinstance(label, str) or not _LABEL.fullmatch(label):
-            raise InputError(
-                f"{str(label)[:80]!r} is not a label: 1 to 128 ASCII letters, digits and _.:/@-, "
-                "starting with a letter or digit"
-            )
-    if list(labels) != sorted(labels):
-        raise InputError(f"the labels of {what} must be sorted")
 
 
 def _check_address(address: "Address | Read") -> None:
@@ -173,7 +114,7 @@ class Evidence(_Model, frozen=True, kw_only=True):
         if self.fork_of:
             # It may be a checkpoint's id with one more prefix before it.
             check_id(self.fork_of, "fork_of", MAX_ID_BYTES + len(ID_PREFIX))
-        if not _DIGEST.fullmatch(self.state_digest):
+        if not DIGEST.fullmatch(self.state_digest):
             raise InputError(f"state_digest must be algorithm:hex, not {self.state_digest[:80]!r}")
 
 
@@ -205,7 +146,7 @@ class Code(_Model, frozen=True):
 class Commitment(_Model, frozen=True, kw_only=True):
     """A private input, as its salted digest. `format` is as a checkpoint's `state_format`."""
 
-    digest: Annotated[str, _matching(_SALTED)]
+    digest: SaltedDigest
     format: Id | UnsetType = UNSET
     name: Id
 
@@ -213,7 +154,7 @@ class Commitment(_Model, frozen=True, kw_only=True):
         check_id(self.name, "a commitment's name")
         if self.format is not UNSET:
             check_id(self.format, "a commitment's format")
-        if not isinstance(self.digest, str) or not _SALTED.fullmatch(self.digest):
+        if not isinstance(self.digest, str) or not SALTED_DIGEST.fullmatch(self.digest):
             raise InputError("a commitment's digest must be hmac-sha256: and 64 lower-case hex digits")
 
 
@@ -233,7 +174,7 @@ class Read(_Model, frozen=True):
 
     id: Id
     path: Segments = ()
-    saw: Annotated[tuple[Hash, ...], _nonempty_set(MAX_ITEMS)] = ()
+    saw: Annotated[tuple[Hash, ...], nonempty_set(MAX_ITEMS)] = ()
     type: Id | UnsetType = UNSET
 
     def __post_init__(self) -> None:
@@ -248,7 +189,7 @@ class Read(_Model, frozen=True):
                 "need, or gather them in a run that then writes the whole",
                 "too_large",
             )
-        _check_set(self.saw, "writes that a read saw", MAX_ITEMS)
+        check_set(self.saw, "writes that a read saw", MAX_ITEMS)
 
 
 class Labels(_Model, frozen=True):
@@ -260,10 +201,10 @@ class Labels(_Model, frozen=True):
     integrity: LabelSet = ()
 
     def __post_init__(self) -> None:
-        _check_labels(self.confidentiality, "confidentiality")
-        _check_labels(self.declassified, "declassified")
-        _check_labels(self.endorsed, "endorsed")
-        _check_labels(self.integrity, "integrity")
+        check_labels(self.confidentiality, "confidentiality")
+        check_labels(self.declassified, "declassified")
+        check_labels(self.endorsed, "endorsed")
+        check_labels(self.integrity, "integrity")
         if not any(astuple(self)):
             raise InputError("empty labels are left out")
         if not set(self.declassified).isdisjoint(self.confidentiality):
@@ -277,13 +218,13 @@ class Computation(_Model, frozen=True, kw_only=True):
 
     attestation: AnyDigest | UnsetType = UNSET
     code: Code | UnsetType = UNSET
-    commitments: Annotated[tuple[Commitment, ...], _nonempty_set(MAX_ITEMS)] = ()
+    commitments: Annotated[tuple[Commitment, ...], nonempty_set(MAX_ITEMS)] = ()
     fresh: Annotated[bool, Meta(extra_json_schema={"const": True})] = False
-    inputs: Annotated[tuple[Hash, ...], _nonempty_set(MAX_ITEMS)] = ()
+    inputs: Annotated[tuple[Hash, ...], nonempty_set(MAX_ITEMS)] = ()
     labels: Labels | UnsetType = UNSET
     policy: AnyDigest | UnsetType = UNSET
-    reads: Annotated[tuple[Read, ...], _nonempty_set(MAX_ITEMS)] = ()
-    writes: Annotated[tuple[Address, ...], _nonempty_set(MAX_ITEMS)] = ()
+    reads: Annotated[tuple[Read, ...], nonempty_set(MAX_ITEMS)] = ()
+    writes: Annotated[tuple[Address, ...], nonempty_set(MAX_ITEMS)] = ()
 
     def __post_init__(self) -> None:
         if self.attestation is not UNSET:
@@ -292,11 +233,11 @@ class Computation(_Model, frozen=True, kw_only=True):
             check_digest(self.policy, "policy")
         for entry_id in self.inputs:
             check_hash(entry_id, "an input's entry id")
-        _check_set(self.inputs, "inputs", MAX_ITEMS)
+        check_set(self.inputs, "inputs", MAX_ITEMS)
         commitment_names = tuple(commitment.name for commitment in self.commitments)
-        _check_set(commitment_names, "commitments", MAX_ITEMS)
-        _check_set(self.reads, "reads", MAX_ITEMS)
-        _check_set(self.writes, "writes", MAX_ITEMS)
+        check_set(commitment_names, "commitments", MAX_ITEMS)
+        check_set(self.reads, "reads", MAX_ITEMS)
+        check_set(self.writes, "writes", MAX_ITEMS)
         if self.fresh and not self.reads:
             raise InputError("fresh demands that reads are current, so it takes at least one read")
         if not any(astuple(self)):
@@ -377,9 +318,9 @@ class Grant(_Model, frozen=True, kw_only=True):
             if self.access not in ("READ", "WRITE"):
                 raise InputError("only READ and WRITE can be limited to a prefix")
 
-        _check_labels(self.clearance, "clearance")
-        _check_labels(self.declassify, "declassify")
-        _check_labels(self.endorse, "endorse")
+        check_labels(self.clearance, "clearance")
+        check_labels(self.declassify, "declassify")
+        check_labels(self.endorse, "endorse")
         has_label_rights = any((self.clearance, self.declassify, self.endorse))
         if has_label_rights and self.access in ("READ", "NONE"):
             raise InputError("rights over labels go with WRITE or OWNER")

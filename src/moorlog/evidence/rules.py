@@ -11,8 +11,9 @@ from msgspec import UNSET, Struct
 
 from moorlog.errors import Conflict, Refused
 from moorlog.evidence.entry import Entry, LoggedEntry
+from moorlog.evidence.fields import MAX_SAFE_INTEGER
 from moorlog.evidence.grants import GrantView, Rights, authorize, check_origin
-from moorlog.evidence.models import ID_PREFIX, MAX_SAFE_INTEGER, Checkpoint, Evidence, Labels, Status
+from moorlog.evidence.models import ID_PREFIX, Checkpoint, Evidence, Labels, Status
 from moorlog.evidence.provenance import ProvenanceView, admit_computation, labels_of
 
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,15}")

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple, get_args
 from msgspec import Struct
 
 from moorlog.errors import InputError
-from moorlog.evidence.models import MAX_ID_BYTES, Checkpoint
+from moorlog.evidence.fields import MAX_ID_BYTES
+from moorlog.evidence.models import Checkpoint
 from moorlog.evidence.rules import Tip
 from moorlog.verify.claims import is_deletion
 

@@ -14,9 +14,10 @@ from moorlog.errors import InputError, Misbehaviour, NotFound, NotLatest, Refuse
 from moorlog.evidence.computation import label_set
 from moorlog.evidence.digest import State
 from moorlog.evidence.entry import Entry, LoggedEntry
+from moorlog.evidence.fields import check_id
 from moorlog.evidence.grants import Rights
 from moorlog.evidence.index import as_group
-from moorlog.evidence.models import Access, Address, ForkReason, Grant, Read, check_id
+from moorlog.evidence.models import Access, Address, ForkReason, Grant, Read
 from moorlog.evidence.rules import Tip
 from moorlog.files import StrPath
 from moorlog.log.directory import Directory

@@ -14,7 +14,8 @@ from moorlog.errors import InputError, NotFound
 from moorlog.evidence.addresses import Place
 from moorlog.evidence.computation import HasEntry
 from moorlog.evidence.entry import Entry, LoggedEntry
-from moorlog.evidence.models import MAX_ITEMS, Address, Checkpoint, Read, is_hash
+from moorlog.evidence.fields import MAX_ITEMS, is_hash
+from moorlog.evidence.models import Address, Checkpoint, Read
 from moorlog.evidence.provenance import misses, parent_ids, writes_at
 from moorlog.protocol.backend import LAST_INDEX, PAGE, Backend
 from moorlog.protocol.provenance import Graph, Overwrite, Overwrites

@@ -7,8 +7,8 @@ import logging
 
 from moorlog.errors import NotFound, Refused, VerificationError
 from moorlog.evidence.entry import Entry, LoggedEntry
+from moorlog.evidence.fields import check_id
 from moorlog.evidence.grants import GrantChain
-from moorlog.evidence.models import check_id
 from moorlog.evidence.rules import Tip, check_writer
 from moorlog.protocol.backend import Backend
 from moorlog.runtime.paging import all_entries

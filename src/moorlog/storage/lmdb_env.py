@@ -1,24 +1,23 @@
 """Opening LMDB safely. The log, the witness and the runtime all keep their state through this."""
 
-import errno
 import os
 import shutil
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import lmdb
-import msgspec
 
 from moorlog.errors import Damaged, InputError, MoorlogError, Refused, Unavailable
 from moorlog.files import sync_directory, sync_file
 from moorlog.process_forks import Section, in_forked_child, was_in_use
 from moorlog.storage.lmdb_commits import has_impossible_numbers
 from moorlog.storage.lmdb_crash import note_closed, note_opening
+from moorlog.storage.lmdb_errors import FAILURES, Explainer
 from moorlog.storage.lmdb_verify import structural_problems
 from moorlog.storage.locks import EXCLUSIVE, SHARED, locked
 from moorlog.storage.posix import IS_POSIX, require_posix
@@ -46,27 +45,7 @@ _GROWTH_BYTES = 16 << 30
 _MAX_TABLES = 32
 _MAX_READERS = 2048
 _SWEEP_SECONDS = 1
-# Failures that a garbled page does not cause. py-lmdb keeps only the text of an error.
-_FAULTS_OF_THE_SYSTEM = tuple(map(os.strerror, (errno.ENOSPC, errno.EROFS, errno.EACCES, errno.EMFILE)))
-# With less room than this, the disk is taken to be why a write failed.
-_FULL_DISK_BYTES = 16 << 20
 _RESTORE = "restore it from a backup"
-_DAMAGE = (
-    lmdb.CorruptedError,
-    lmdb.PageNotFoundError,
-    lmdb.InvalidError,
-    lmdb.VersionMismatchError,
-    lmdb.IncompatibleError,
-    lmdb.NotFoundError,
-    # LMDB gives these when it meets a garbled list of tables, a page of the wrong type, or pages in a circle.
-    lmdb.BadDbiError,
-    lmdb.BadTxnError,
-    lmdb.CursorFullError,
-    lmdb.PageFullError,
-    msgspec.DecodeError,
-)
-# The errors that `Database.explain` takes.
-FAILURES = (lmdb.Error, msgspec.DecodeError)
 
 # The stores that this process has open, by the device and inode of their data file, and the lock that guards them.
 _open_databases: dict[tuple[int, int], "Database"] = {}
@@ -90,8 +69,7 @@ class Database:
         self._pid = os.getpid()
         self._users = 1
         self._swept = 0.0
-        # By the text of a failure, whether the walk after it found a garbled page.
-        self._walks: dict[str, bool] = {}
+        self._explainer = Explainer(path, remedy)
         self._broken = False
         self._map_bytes = _map_size(self._data)
         self._read_sections: weakref.WeakKeyDictionary[Txn, Section] = weakref.WeakKeyDictionary()
@@ -260,50 +238,28 @@ class Database:
         """Return the error to raise for one of `FAILURES`. After a panic, the next use opens the store anew."""
         if isinstance(error, lmdb.PanicError):
             self._broken = True
-        if isinstance(error, _DAMAGE):
-            return self._damaged(error)
-        has_outgrown_map = isinstance(error, lmdb.MapFullError | lmdb.MapResizedError)
-        if has_outgrown_map and self._map_bytes < _MAP_BYTES:
+        if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError):
+            return self._explain_outgrown_map(error)
+        return self._explainer.explain(error)
+
+    def _explain_outgrown_map(self, error: BaseException) -> MoorlogError:
+        if self._map_bytes < _MAP_BYTES:
             return Unavailable(
                 f"the store in {self.path} has outgrown the room that it gets in a process with over "
                 f"{_MAX_FULL_MAPS} stores open; close it and open it again"
             )
-        if isinstance(error, lmdb.MemoryError):
-            return Unavailable(
-                f"there is not enough memory or address space for the store in {self.path}; "
-                "close other stores, or lift the limit on virtual memory (`ulimit -v`)"
-            )
-        if str(error).endswith(os.strerror(errno.EMFILE)):  # py-lmdb keeps only the text.
-            return Unavailable(
-                f"this process has too many files open to use the store in {self.path}; "
-                "close other stores, or raise the limit (`ulimit -n`)"
-            )
         if isinstance(error, lmdb.MapFullError):
             return Unavailable(f"the store in {self.path} has reached its limit of {_MAP_SIZE_TEXT}; start another")
-        if isinstance(error, lmdb.MapResizedError):
-            return self._damaged(error)  # No process has a larger map, so the store's count of pages is wrong.
-        return Unavailable(
-            f"cannot use the store in {self.path} ({error}); is it closed, or the disk full? If not, it may be damaged"
-        )
-
-    def _damaged(self, error: BaseException) -> Damaged:
-        return Damaged(f"the store in {self.path} is damaged ({error}); {self._remedy}")
+        return self._explainer.damaged(error)  # No process has a larger map, so the store's count of pages is wrong.
 
     def _explain_after_walk(self, error: BaseException) -> MoorlogError:
-        """A garbled page can look like a failing disk, or like a lack of memory.
-
-        Walking the pages tells them apart. Writers wait meanwhile, so it is done once for each kind of failure.
-        """
+        """As `explain`, but look for a garbled page before blaming the disk or the memory."""
         explained = self.explain(error)
-        text = str(error)
-        is_plain = isinstance(error, lmdb.PanicError | lmdb.ReadersFullError) or text.endswith(_FAULTS_OF_THE_SYSTEM)
-        if isinstance(explained, Damaged) or is_plain or self._users == 0:
+        if isinstance(explained, Damaged) or self._users == 0:
             return explained
-        if text not in self._walks:
-            with suppress(OSError):
-                if shutil.disk_usage(self.path).free >= _FULL_DISK_BYTES:
-                    self._walks[text] = len(structural_problems(self._data)) > 0
-        return self._damaged(error) if self._walks.get(text) else explained
+        if self._explainer.finds_garbled_page(error):
+            return self._explainer.damaged(error)
+        return explained
 
     def _connect(self, create: bool) -> None:
         try:

@@ -3,7 +3,7 @@ from jsonschema import Draft202012Validator
 from wasmagent_protocol import get_schema
 
 import moorlog
-from moorlog.evidence.models import MAX_TIME_MS
+from moorlog.evidence.fields import MAX_TIME_MS
 from moorlog.runtime.aep import export_records, import_records
 from tests.runtime.aep.samples import json_lines, record
 from tools.schemas import DOCUMENTS

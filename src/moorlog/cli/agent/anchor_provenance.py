@@ -8,7 +8,8 @@ from moorlog.cli import options, output
 from moorlog.cli.agent.provenance import id_for_read_option
 from moorlog.errors import InputError, NotFound, Refused
 from moorlog.evidence.addresses import address_text, parse_address
-from moorlog.evidence.models import Code, Read, is_hash
+from moorlog.evidence.fields import is_hash
+from moorlog.evidence.models import Code, Read
 from moorlog.runtime import provenance
 from moorlog.runtime.log import Log
 

@@ -13,7 +13,7 @@ from moorlog.cli import options, output
 from moorlog.evidence.addresses import address_text, parse_address
 from moorlog.evidence.computation import open_commitment
 from moorlog.evidence.entry import Entry, LoggedEntry
-from moorlog.evidence.models import is_hash
+from moorlog.evidence.fields import is_hash
 from moorlog.evidence.provenance import labels_of, parent_ids
 from moorlog.files import read_file
 from moorlog.runtime import provenance

@@ -8,7 +8,7 @@ from typer import Option
 
 from moorlog.cli import options
 from moorlog.errors import InputError
-from moorlog.evidence.models import check_id
+from moorlog.evidence.fields import check_id
 from moorlog.storage.posix import require_posix
 from moorlog.tlog.keyfile import load_public_key
 

@@ -1,6 +1,6 @@
 """Which indexes and ids a log could hold. The server is not asked about any others."""
 
-from moorlog.evidence.models import MAX_ID_BYTES
+from moorlog.evidence.fields import MAX_ID_BYTES
 from moorlog.protocol.backend import LAST_INDEX
 
 

@@ -10,7 +10,8 @@ import msgspec
 
 from moorlog.errors import InputError, VerificationError
 from moorlog.evidence.digest import Digest, digest_state
-from moorlog.evidence.models import Checkpoint, Count, Hash, Id, check_id
+from moorlog.evidence.fields import Count, Hash, Id, check_id
+from moorlog.evidence.models import Checkpoint
 
 FORMAT = "moorlog/erasure/v1"
 _RUN_MARK = "/moorlog-erasure-"

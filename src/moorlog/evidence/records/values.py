@@ -17,7 +17,7 @@ from decimal import Decimal
 from typing import Any
 
 from moorlog.errors import InputError
-from moorlog.evidence.models import MAX_SAFE_INTEGER
+from moorlog.evidence.fields import MAX_SAFE_INTEGER
 
 # How deep objects and arrays may lie inside an event, the event itself included.
 MAX_DEPTH = 32

@@ -26,7 +26,8 @@ from moorlog.log.store.shadows import GRANT_TIP_SHADOW, SHADOW_TABLES, shadowed_
 from moorlog.log.store.snapshot import Snapshot
 from moorlog.log.store.store import DERIVED_TABLES, MAP_TABLES, Store
 from moorlog.storage.lmdb_commits import can_renumber, has_impossible_numbers, renumber
-from moorlog.storage.lmdb_env import FAILURES, check_not_in_use
+from moorlog.storage.lmdb_env import check_not_in_use
+from moorlog.storage.lmdb_errors import FAILURES
 from moorlog.storage.lmdb_verify import check_pages, check_rows
 from moorlog.tlog import trie
 

@@ -5,8 +5,9 @@ from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from moorlog.errors import InputError
+from moorlog.evidence.fields import check_id
 from moorlog.evidence.keyed_names import check_secret
-from moorlog.evidence.models import ID_PREFIX, check_id
+from moorlog.evidence.models import ID_PREFIX
 from moorlog.runtime.adapter.changes import Branch, ConversationId
 
 # The longest that a prefix, thread, namespace or checkpoint id may be in a run id.

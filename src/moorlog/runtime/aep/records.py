@@ -8,7 +8,8 @@ from msgspec import UNSET, Struct, UnsetType
 
 from moorlog.errors import InputError, MoorlogError, VerificationError
 from moorlog.evidence.canonical import canonical_json, check_json
-from moorlog.evidence.models import AEP_VERSION, MAX_TIME_MS, Evidence, ForkReason
+from moorlog.evidence.fields import MAX_TIME_MS
+from moorlog.evidence.models import AEP_VERSION, Evidence, ForkReason
 from moorlog.evidence.rules import split_id
 from moorlog.runtime.aep.json_values import split_values
 from moorlog.text import decode_saved

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from moorlog.errors import InputError, VerificationError
 from moorlog.evidence.computation import Provenance, optional_digest
 from moorlog.evidence.digest import State
-from moorlog.evidence.models import check_digest
+from moorlog.evidence.fields import check_digest
 from moorlog.files import StrPath
 from moorlog.runtime.enclave.tsm import tsm_quote
 from moorlog.runtime.records.store import RecordStore

@@ -13,7 +13,8 @@ from typing import Self
 
 from moorlog.errors import InputError, MoorlogError, NotFound, Refused, Unavailable
 from moorlog.evidence.entry import Entry
-from moorlog.evidence.models import ForkReason, check_id
+from moorlog.evidence.fields import check_id
+from moorlog.evidence.models import ForkReason
 from moorlog.files import StrPath
 from moorlog.protocol.backend import TIMEOUT, Wait, check_wait
 from moorlog.runtime.aio import AsyncLog, blocking_log

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from moorlog.evidence.models import MAX_ID_BYTES
+from moorlog.evidence.fields import MAX_ID_BYTES
 from moorlog.protocol.backend import LAST_INDEX
 from moorlog.protocol.wire import MAX_PAGE, MAX_WAIT
 from moorlog.server.http.router import Query

@@ -5,8 +5,8 @@ import time
 from msgspec import UNSET, UnsetType
 
 from moorlog.errors import InputError, NotFound
+from moorlog.evidence.fields import check_id
 from moorlog.evidence.index import as_group
-from moorlog.evidence.models import check_id
 from moorlog.log.local import locate
 from moorlog.log.query.cases import can_prove_case, check_indexed, make_case
 from moorlog.log.query.histories import make_history

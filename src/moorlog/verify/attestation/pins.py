@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from moorlog.errors import InputError
-from moorlog.evidence.models import check_digest
+from moorlog.evidence.fields import check_digest
 from moorlog.tlog.text import from_base64, to_base64
 
 Platform = Literal["tdx", "sgx"]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from moorlog.errors import InputError, Unsupported
-from moorlog.evidence.models import check_id
+from moorlog.evidence.fields import check_id
 from moorlog.evidence.records.commit import MAX_FIELDS, Disclosed
 from moorlog.tlog.merkle import HASH_BYTES
 from moorlog.verify import msgpack_file

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from moorlog.errors import InputError, Unsupported
-from moorlog.evidence.models import check_id
+from moorlog.evidence.fields import check_id
 from moorlog.verify import msgpack_file
 from moorlog.verify.msgpack_file import Index, Leaf
 

@@ -9,10 +9,11 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Meta
 
+from moorlog.evidence.fields import check_id
 from moorlog.evidence.formats.names import FLOW_RUN_PREFIX
 from moorlog.evidence.formats.rule import InvalidState, member_path
 from moorlog.evidence.formats.values import convert, parse, shape_error
-from moorlog.evidence.models import Status, check_id
+from moorlog.evidence.models import Status
 
 SCHEMA_VERSION = "depa.flow-run-checkpoint/v1"
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
+from moorlog.evidence.fields import check_id
 from moorlog.evidence.formats.names import PARKED_RUN_PREFIX
 from moorlog.evidence.formats.parked.envelope import VERSION, Envelope, Suspension
 from moorlog.evidence.formats.rule import BadTransition, Faults, InvalidState, Step, enforce
 from moorlog.evidence.formats.values import convert, parse
-from moorlog.evidence.models import check_id
 
 # Every version of the envelope format has a name that starts with this.
 _ENVELOPE_PREFIX = "parked/envelope/"
