@@ -157,6 +157,23 @@ def test_nothing_of_the_operators_policy_reaches_the_trust_file(parties):
     assert parties.policy.quorum_met(["w"])
 
 
+def test_a_witness_that_the_operator_listed_by_hand_keeps_its_line(parties):
+    card = parties.join("witness", "w.example.com")
+    with reserved_url() as url:
+        by_hand = f"witness w1 {card.terms.key} {url}\nquorum w1"
+        parties.edit_policy(parties.policy.text.replace("quorum none", by_hand))
+        trust = parties.add(card, parties.join("witness", "other"))
+        assert list(trust.policy.witnesses) == ["other", "w.example.com"]
+        assert {name: each.url for name, each in parties.policy.witnesses.items()} == {"w1": url, "other": None}
+        assert parties.policy.quorum_met(["w1", "other"])
+        assert not parties.policy.quorum_met(["other"])
+
+        body = signed_list(parties, f"witness w {card.terms.key}\nquorum w\n")
+        assert post_list(parties, body).status_code == 200
+        assert parties.policy.quorum == "w1"
+        parties.site.clear()
+
+
 def test_the_operators_key_under_a_witnesss_name_stops_the_owner(parties):
     parties.edit_policy(f"witness w {cosigner('w').key}\n{parties.policy.text}")
     with pytest.raises(InputError, match="another key for the witness 'w'"):

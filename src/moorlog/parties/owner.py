@@ -206,10 +206,8 @@ def _check_removals(
     removable = (trusted | with_cards | retired) - {card.terms.key.name for card in cards}
     for name in remove:
         if name not in removable:
-            raise InputError(
-                f"{name!r} cannot be removed; --remove takes one of {sorted(removable)}, "
-                "and `moorlog revoke` removes a writer"
-            )
+            choice = f"--remove takes one of {sorted(removable)}" if removable else "there is no witness to remove"
+            raise InputError(f"{name!r} cannot be removed; {choice}, and `moorlog revoke` removes a writer")
     lost = trusted - with_cards - set(remove)
     if lost:
         raise InputError(

@@ -47,7 +47,11 @@ class JoiningRoutes:
         """Return the policy's watch. Raises `NotFound` unless the operator has left the witnesses to the owner."""
         service = self._service
         if service.policy_watch is None or not service.log.directory.genesis.exists():
-            raise NotFound("parties join only a log that was made with `moorlog init --genesis`", "not_joinable")
+            raise NotFound(
+                "this server takes no parties: it is a mirror, or its directory lacks the file `genesis`, "
+                "which the log's owner makes with `moorlog genesis`",
+                "not_joinable",
+            )
         return service.policy_watch
 
     def _take(self, body: bytes, watch: PolicyWatch) -> None:
