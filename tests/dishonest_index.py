@@ -1,6 +1,6 @@
 """An operator who holds the log's real key, and makes any index and any case file from it.
 
-The index is worked out here from docs/reference/formats.md, and shares no code with the product's.
+The index is worked out here from docs/reference/formats-entries.md, and shares no code with the product's.
 """
 
 import re

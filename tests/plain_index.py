@@ -1,4 +1,4 @@
-"""The index as docs/reference/formats.md defines it, by a plain scan. It shares no code with the product."""
+"""The index as docs/reference/formats-entries.md defines it, by a plain scan. It shares no code with the product."""
 
 from hashlib import sha256
 

@@ -1,6 +1,6 @@
 """Cases with records: honest ones, and every way in which a sender could change or hide what an agent did.
 
-The disclosures are made here from docs/reference/formats.md, and share no code with the product's.
+The disclosures are made here from docs/reference/formats-records.md, and share no code with the product's.
 """
 
 import hmac

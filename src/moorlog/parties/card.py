@@ -1,4 +1,4 @@
-"""A card: the one public line that a party hands to the log's owner. docs/reference/formats.md defines it."""
+"""A card: the one public line that a party hands to the log's owner. docs/reference/formats-trust.md defines it."""
 
 import os
 from typing import Literal, NamedTuple, cast, get_args

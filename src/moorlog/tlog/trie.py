@@ -1,6 +1,7 @@
 """A compressed binary Merkle trie from 32-byte keys to the ends of chains, with proofs of presence and absence.
 
-This is the map that a seal commits to. It follows no outside standard; "Seals" in docs/reference/formats.md defines it.
+This is the map that a seal commits to. It follows no outside standard.
+"Seals" in docs/reference/formats-entries.md defines it.
 
 A branch tests one bit of the key. Bits are numbered from the most significant, and the numbers grow on the way
 down. Keys with a 0 in that bit are on the left. Updating never changes a node: it makes new ones up to a new root,

@@ -1,5 +1,6 @@
-"""The trust file: one log, its policy, its owner, its auditors and any enclaves. docs/reference/formats.md defines it.
+"""The trust file: one log, its policy, its owner, its auditors and any enclaves.
 
+docs/reference/formats-trust.md defines it.
 It is ASCII, each line ends in `;`, and white space means nothing. So an editor or a mail program may change its
 encoding, its line ends and where its lines break.
 """

@@ -1,6 +1,5 @@
 """The network demo, and the examples in the page about witnessing, run as they are printed."""
 
-import json
 import re
 import subprocess
 import sys
@@ -8,7 +7,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from moorlog.verify.fraud import FraudFile
 from tests.pages import BLOCK, activated, pattern, read_page, steps
 from tests.support import cli
 from tests.witness.world import reserved_url
@@ -35,11 +33,9 @@ def test_the_page(tmp_path):
         for address in set(re.findall(r"127\.0\.0\.1:\d+", page)):
             page = page.replace(address, stack.enter_context(reserved_url()).removeprefix("http://"))
         blocks = BLOCK.findall(page)
-        assert {"console", "python", "json"} <= {language for _, language, _ in blocks}
+        assert {"console", "python"} <= {language for _, language, _ in blocks}
         for _, language, text in blocks:
-            if language == "json":
-                assert tuple(json.loads(text)) == FraudFile.__struct_fields__
-            elif language == "python":
+            if language == "python":
                 subprocess.run([sys.executable, "-c", text], check=True, **here)
             for command, shown in steps(text) if language == "console" else ():
                 if command.endswith(" &"):

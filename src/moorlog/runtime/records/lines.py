@@ -1,4 +1,4 @@
-"""The bytes of a record store, as docs/reference/formats.md gives them.
+"""The bytes of a record store, as docs/reference/formats-records.md gives them.
 
 A file is lines, each of which has a line feed before it and a checksum. So a write that a crash or a full disk cut
 short spoils only its own line, and nothing has to be repaired before the next write.

@@ -1,4 +1,4 @@
-"""How a quote is tied to a writer, and how an entry names a quote. docs/reference/formats.md defines both."""
+"""How a quote is tied to a writer, and how an entry names a quote. docs/reference/formats-cases.md defines both."""
 
 from hashlib import sha256, sha512
 

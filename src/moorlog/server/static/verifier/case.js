@@ -1,5 +1,5 @@
 // Cases: all the runs of a group, under one head that ends in an index entry and a seal.
-// The numbers are those of "Verifying a case" in docs/reference/formats.md.
+// The numbers are those of "Verifying a case" in docs/reference/formats-cases.md.
 
 import { isId } from "./bodies.js";
 import { splitHashes, toHex } from "./bytes.js";

@@ -36,7 +36,10 @@ export async function checkInclusion(leaf, index, path, head) {
   need(same(root, head.root), "verification_failed", `the entry, its index and its path ${ALTERED}`);
 }
 
-/** Check the one proof of many `leaves`, each an `index` and a `leaf`, as "The inclusion proof" in docs/reference/formats.md does. */
+/**
+ * Check the one proof of many `leaves`, each an `index` and a `leaf`, as "The inclusion proof" in
+ * docs/reference/formats-proofs.md does.
+ */
 export async function checkInclusions(leaves, hashes, head) {
   const ascend = leaves.every(({ index }, at) => index < (leaves[at + 1]?.index ?? head.size));
   need(leaves.length && ascend, "verification_failed", `the indexes do not ascend within a tree of size ${head.size}`);

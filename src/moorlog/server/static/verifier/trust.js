@@ -1,4 +1,4 @@
-// Trust files, and the statements in which auditors say that they audit. docs/reference/formats.md defines both.
+// Trust files, and the statements in which auditors say that they audit. docs/reference/formats-trust.md defines both.
 
 import { fromBase64, sha256, toHex, utf8 } from "./bytes.js";
 import { namesKey, parseSignature } from "./head.js";
