@@ -25,8 +25,9 @@ def base64url(data):
 def test_the_head_the_trust_file_and_the_statement_verify():
     policy = Policy(example("formats.md", "log "))
     assert Head(example("formats.md", "example.com/log").encode(), policy).size == 6
-    assert Trust.parse(example("formats-trust.md", "moorlog/trust/")).origin == "example.com/log"
-    assert AuditorStatement.parse(example("formats-trust.md", "moorlog/auditor/")).key.name == "auditor.example.com"
+    assert Trust(example("formats-trust.md", "moorlog/trust/")).origin == "example.com/log"
+    statement = example("formats-trust.md", "moorlog/auditor/")
+    assert AuditorStatement.parse(statement.encode()).key.name == "auditor.example.com"
 
 
 def test_the_grant_has_the_entry_id_that_is_shown():

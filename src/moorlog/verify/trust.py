@@ -1,8 +1,7 @@
 """The trust file: one log, its policy, its owner, its auditors and any enclaves.
 
-docs/reference/formats-trust.md defines it.
 It is ASCII, each line ends in `;`, and white space means nothing. So an editor or a mail program may change its
-encoding, its line ends and where its lines break.
+encoding, its line ends and where its lines break. docs/reference/formats-trust.md defines it.
 """
 
 import os
