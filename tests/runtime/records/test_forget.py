@@ -62,6 +62,26 @@ def test_a_group_is_erased_and_declared_and_its_proofs_hold(recording, tmp_path)
     assert moorlog.forget(recording, "order/17").runs == []
 
 
+@pytest.mark.parametrize("run_id", ["order/17", "order/17/a"])
+def test_the_wrong_store_does_not_pass_for_an_erasure(run_id, recording, log_dir, tmp_path, caplog):
+    recording.run(run_id).checkpoint(SECRET)
+    with moorlog.connect(log_dir, records=tmp_path / "other") as other:
+        assert code_of(moorlog.forget, other, "order/17") == "no_record"
+
+        other.run("order/17/b").checkpoint(KEPT)
+        assert run_ids(moorlog.forget(other, "order/17")) == ["order/17/b"]
+        assert f"run {run_id!r} has records that are not in" in caplog.text
+
+
+def test_runs_that_were_erased_or_never_recorded_need_no_other_store(recording, caplog):
+    recording.run("order/17").checkpoint(SECRET)
+    recording.run("order/17/a").checkpoint(SECRET)
+    recording.run("order/17/b").checkpoint(moorlog.digest_state(b"no record"))
+    assert run_ids(moorlog.forget(recording, "order/17")) == ["order/17", "order/17/a"]
+    assert moorlog.forget(recording, "order/17").runs == []
+    assert not caplog.records
+
+
 def test_the_longest_run_id_can_be_declared(recording):
     recording.run("g/" + "é" * 511).checkpoint(SECRET, checkpoint_id="long")
     assert moorlog.forget(recording, "g").runs[0].declaration == declarations(recording)[0].run_id

@@ -1,5 +1,6 @@
 """`moorlog.forget`: erasing runs' records and salts, and logging that they were erased."""
 
+import logging
 import time
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
@@ -8,6 +9,7 @@ import msgspec
 
 from moorlog.errors import InputError, NotFound, Refused
 from moorlog.evidence.index import as_group, namesake_of
+from moorlog.evidence.records.commit import commitment_in
 from moorlog.files import StrPath
 from moorlog.protocol.backend import TIMEOUT
 from moorlog.runtime.erasing import outboxes as outbox_copies
@@ -18,6 +20,8 @@ from moorlog.runtime.outbox.queue import Queue
 from moorlog.runtime.records.lines import RunName
 from moorlog.runtime.records.steps import no_record_store
 from moorlog.runtime.records.store import RecordStore, StoredRun
+
+logger = logging.getLogger("moorlog")
 
 
 class ForgottenRun(msgspec.Struct, frozen=True):
@@ -55,7 +59,8 @@ def forget(
 
     This user's outboxes are flushed, for up to `timeout` seconds each, and cleared. `outboxes` names any others.
     Raises `Refused`, and erases nothing, if the key may not erase all of the group or an outbox cannot be flushed.
-    Raises `NotFound` if neither the store nor the log knows the group.
+    Raises `NotFound` if neither the store nor the log knows the group, or if all its records went to another store.
+    If only some did, the rest are erased, and a warning is logged.
     """
     if not isinstance(log, Log):
         raise InputError(f"the log must be from moorlog.connect, in asyncio code too; this is {type(log).__name__}")
@@ -77,6 +82,7 @@ def forget(
         chosen = sorted({*selection.choose(log.origin, store, queues), *selection.erased_too_early(log, store)})
         if not chosen:
             selection.check_known(log)
+        selection.check_store(log, store, chosen)
         erased, skipped = _plan(log, declarer, chosen)
         if skipped and group is not None:
             raise Refused(
@@ -173,22 +179,49 @@ class _Selection:
         """
         if not self._group:
             return []
-        candidates = list(store.erased_runs(log.origin, self._group))
-        namesake = namesake_of(self._group)
-        if namesake:
-            candidates.append(store.read(log.origin, namesake))
-        return [stored.run for stored in candidates if has_undeclared_steps(log, stored)]
+        return [stored.run for stored in self._erased_before(log.origin, store) if has_undeclared_steps(log, stored)]
 
     def check_known(self, log: Log) -> None:
         """Raise `NotFound` if the log has no run of the group, so that a slip does not pass for an erasure."""
-        if not self._group or next(log.runs(self._group), None) is not None:
-            return
-        namesake = namesake_of(self._group)
-        if not namesake or log.tip(namesake) is None:
+        if self._group and next(self._logged_run_ids(log), None) is None:
             raise NotFound(
                 f"neither the log nor the record store has a run in {self._group!r}; "
                 "check the group's name, and the secret if there is one"
             )
+
+    def check_store(self, log: Log, store: RecordStore, chosen: list[RunName]) -> None:
+        """Say if a run of the group has records that this store never held, since those will not be erased.
+
+        That is a warning if the store knows other runs of the group. Otherwise this raises `NotFound`.
+        """
+        if not self._group:
+            return
+        known = {run.run_id for run in chosen}
+        known |= {stored.run.run_id for stored in self._erased_before(log.origin, store)}
+        unknown = (run_id for run_id in self._logged_run_ids(log) if run_id not in known)
+        elsewhere = next((run_id for run_id in unknown if _has_records(log, run_id)), None)
+        if elsewhere is None:
+            return
+        problem = f"run {elsewhere!r} has records that are not in {store.name}"
+        advice = "give the record store that the run was written with"
+        if not known:
+            raise NotFound(f"{problem}, so nothing was erased; {advice}", "no_record")
+        logger.warning("%s; to erase those too, forget the group again and %s", problem, advice)
+
+    def _logged_run_ids(self, log: Log) -> Iterator[str]:
+        for tip in log.runs(self._group):
+            yield tip.run_id
+        namesake = namesake_of(self._group)
+        if namesake and log.tip(namesake) is not None:
+            yield namesake
+
+    def _erased_before(self, origin: str, store: RecordStore) -> Iterator[StoredRun]:
+        yield from store.erased_runs(origin, self._group)
+        namesake = namesake_of(self._group)
+        if namesake:
+            stored = store.read(origin, namesake)
+            if stored.tombstones():
+                yield stored
 
     def _candidates(self, origin: str, store: RecordStore, queues: list[Queue]) -> Iterator[StoredRun]:
         yield from store.runs(origin, self._group)
@@ -201,6 +234,10 @@ class _Selection:
             for _, stored in queue.pending_records.files():
                 if stored.run.run_id.startswith(self._group) or stored.run.run_id == namesake:
                     yield stored
+
+
+def _has_records(log: Log, run_id: str) -> bool:
+    return any(commitment_in(logged.entry.checkpoint) is not None for logged in log.checkpoints(run_id))
 
 
 def _seconds(age: float | timedelta) -> float:
