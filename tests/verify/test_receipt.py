@@ -132,6 +132,8 @@ def test_the_maximum_age_holds_for_the_whole_quorum():
         assert "witnessed" in verify(proof, BOTH, max_age=max_age).established
     assert failure(proof, BOTH, max_age=3600) == "stale"
     failure(proof, cause="maximum age cannot be checked", max_age=3600)
+    with pytest.raises(InputError, match="number of seconds"):
+        verify(proof, BOTH, max_age="1h")
 
 
 def test_every_pinned_auditor_must_have_cosigned_in_time():

@@ -65,6 +65,8 @@ class Demands(Struct, frozen=True, kw_only=True):
         statuses = get_args(DemandedStatus)
         if self.status is not None and self.status not in statuses:
             raise InputError(f"{self.status!r} is not a status; the statuses are {', '.join(statuses)}")
+        if isinstance(self.max_age, str | bytes):
+            raise InputError(f"the maximum age is a timedelta or a number of seconds, not {self.max_age!r}")
         # Written with `not`, so that NaN is refused too.
         if self.max_age is not None and not self.max_age > 0:
             raise InputError("the maximum age must be more than zero")
