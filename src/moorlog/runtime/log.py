@@ -1,12 +1,15 @@
 """A log as its users see it, wherever it is."""
 
+import logging
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from datetime import timedelta
 from functools import cached_property, partial
 from itertools import islice
-from typing import Self, SupportsBytes
+from typing import Protocol, Self, SupportsBytes
+from weakref import WeakSet
 
 from msgspec import UNSET
 
@@ -48,8 +51,19 @@ from moorlog.verify.receipt import Receipt
 from moorlog.verify.time.typed_time import TimeSource, posix_time
 from moorlog.verify.trust import Trust
 
+logger = logging.getLogger("moorlog")
+
 # How long one request of an endless iterator waits for news, in seconds.
 _POLL_SECONDS = 10
+
+
+class _Outbox(Protocol):
+    """What a connection needs of an outbox that was opened on it."""
+
+    @property
+    def closed(self) -> bool: ...
+
+    def flush(self, timeout: float, *, prefix: str) -> None: ...
 
 
 class Log:
@@ -79,6 +93,8 @@ class Log:
         # Where `trust` was read from, if from a file.
         self.trust_file: StrPath | None = None
         self._directory = directory
+        self._outboxes: WeakSet[_Outbox] = WeakSet()
+        self._outboxes_lock = threading.Lock()
         self._closing = ExitStack()
         self._closing.callback(backend.close)
 
@@ -141,6 +157,11 @@ class Log:
     def on_close(self, callback: Callable[[], object]) -> None:
         """Have `close` call this first, while the log can still be used. The newest is called first."""
         self._closing.callback(callback)
+
+    def flush_before_cases(self, outbox: _Outbox) -> None:
+        """Have `case` flush this outbox first, for as long as it is open. This does not keep it alive."""
+        with self._outboxes_lock:
+            self._outboxes.add(outbox)
 
     def as_receipt(self, checkpoint: Receipt | str) -> Receipt:
         """Return the receipt of a checkpoint that is given by its receipt or by its id."""
@@ -280,6 +301,7 @@ class Log:
         """The proof of every run whose id starts with `group`, such as `order/17/`, or that there is none.
 
         The run `order/17` is covered too. `include_runs` are other runs to add whole, such as a branch.
+        This connection's outboxes are flushed first, so the case has what its adapters have just stored.
         If no seal covers all that the log now holds after `timeout` seconds, this raises `Unavailable`.
 
         With a record store, the case discloses the group's records, less the fields that `withhold`, `only` and
@@ -296,6 +318,7 @@ class Log:
         if self.records is None and (is_narrowed or other_records or labelled_records):
             raise no_record_store("choosing what a case discloses")
 
+        self._flush_outboxes(as_group(group), timeout)
         choice = RecordChoice(other_records, labelled_records, allow_missing)
         fetch = partial(fetch_with_records, self.backend, self.records, as_group(group), run_ids, choice)
         case = fetch_audited(fetch, self._trust, timeout)
@@ -303,6 +326,16 @@ class Log:
             return case.narrow(withhold=withhold, only=only, withhold_text=withhold_text)
         warn_of_guessing(case)
         return case
+
+    def _flush_outboxes(self, group: str, timeout: float) -> None:
+        with self._outboxes_lock:
+            outboxes = [outbox for outbox in self._outboxes if not outbox.closed]
+        for outbox in outboxes:
+            try:
+                outbox.flush(timeout, prefix=group)
+            except (Refused, Unavailable) as error:
+                # What the log does hold can still be proved.
+                logger.warning("the case may lack steps that are still in an outbox: %s", error)
 
     def resume(
         self,

@@ -14,6 +14,7 @@ import pytest
 
 import moorlog
 from moorlog.evidence.canonical import canonical_json
+from moorlog.runtime.outbox import Outbox
 from moorlog.verify.cases.file import CaseFile
 from tests.support import ORIGIN
 
@@ -353,3 +354,22 @@ def test_the_sender_is_told_of_a_withheld_value_in_an_address(recording):
     recording.run("order/17/a").checkpoint(STATE, writes=[moorlog.Address("accounts", (IBAN,))])
     (warning,) = moorlog.narrow(recording.case(GROUP), withhold=["$..iban"]).warnings
     assert "cannot be withheld" in warning
+
+
+def test_a_case_has_what_was_just_queued_on_its_connection(recording, tmp_path):
+    Outbox(recording, tmp_path / "closed").close()
+    with Outbox(recording, tmp_path / "outbox") as outbox:
+        run = outbox.run("order/17/a")
+        for count in (1, 2, 3):
+            run.checkpoint(STATE)
+            assert len(recording.case(GROUP).checkpoints) == count
+
+
+def test_a_case_is_made_with_a_warning_if_the_log_refused_a_queued_step(recording, tmp_path, caplog):
+    recording.run("order/17/a").checkpoint(STATE, checkpoint_id="taken")
+    with Outbox(recording, tmp_path / "outbox") as outbox:
+        outbox.run("order/17/b").checkpoint(STATE, checkpoint_id="taken")
+        recording.case("order/18/")
+        assert "may lack steps" not in caplog.text
+        assert len(recording.case(GROUP).checkpoints) == 1
+        assert "may lack steps" in caplog.text

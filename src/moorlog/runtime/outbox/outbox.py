@@ -82,6 +82,7 @@ class Outbox:
         self._closed = False
         self._pid = os.getpid()
 
+        log.flush_before_cases(self)
         # Leaving Python closes the outbox, and so does closing the log. Neither keeps it alive until then.
         _outboxes.add(self)
         _senders.add(self._sender)
