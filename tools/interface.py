@@ -54,7 +54,7 @@ INTERNAL = {
     "HasEntry": "__init__",
     "Head": "cosigned_at log_keys note signatures signed_note state",
     "Index": "KIND",
-    "Log": "as_receipt backend granted_signer held_keys on_close signer_check trust_file",
+    "Log": "as_receipt backend flush_before_cases granted_signer held_keys on_close signer_check trust_file",
     "Outbox": "queue_writer",
     "Policy": "check_lists groups log_keys logs public_text quorum_met with_log_keys witnesses",
     "PrivateKey": "parse",

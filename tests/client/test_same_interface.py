@@ -75,5 +75,5 @@ def log(site, log_dir, policy):
 def test_the_twin_has_every_method(blocking, twin):
     public = {name for name in dir(blocking) if not name.startswith("_")}
     # Outboxes and adapters use these, and they take a blocking connection.
-    for_adapters = {"as_receipt", "granted_signer", "on_close", "signer", "signer_check"}
+    for_adapters = {"as_receipt", "flush_before_cases", "granted_signer", "on_close", "signer", "signer_check"}
     assert public - set(dir(twin)) <= for_adapters

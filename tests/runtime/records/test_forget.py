@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 import moorlog
+from moorlog.evidence.digest import digest_state
 from moorlog.evidence.records.erasure import ErasedTip, Erasure, is_declaration_run
 from moorlog.runtime.erasing import outboxes
 from moorlog.runtime.erasing.declarations import Declarer
@@ -76,7 +77,7 @@ def test_the_wrong_store_does_not_pass_for_an_erasure(run_id, recording, log_dir
 def test_runs_that_were_erased_or_never_recorded_need_no_other_store(recording, caplog):
     recording.run("order/17").checkpoint(SECRET)
     recording.run("order/17/a").checkpoint(SECRET)
-    recording.run("order/17/b").checkpoint(moorlog.digest_state(b"no record"))
+    recording.run("order/17/b").checkpoint(digest_state(b"no record"))
     assert run_ids(moorlog.forget(recording, "order/17")) == ["order/17", "order/17/a"]
     assert moorlog.forget(recording, "order/17").runs == []
     assert not caplog.records
