@@ -11,9 +11,11 @@ from langgraph.types import Command, interrupt
 
 import moorlog
 from moorlog.errors import VerificationError
+from moorlog.runtime.langgraph import AnchoredSaver
 from moorlog.verify.cases.file import CaseFile
 from moorlog.witness.service.store import init_witness
 from tests.dishonest import BOB, draft
+from tests.records import files_holding
 from tests.runtime.langgraph.graphs import THREAD, line
 from tests.support import service
 from tests.witness.world import reserved_url
@@ -141,3 +143,23 @@ def test_a_thread_with_a_secret_is_found_only_with_it(log, log_dir, machine, com
     verdict = moorlog.verify(file, log.policy)
     assert {run.run_id for run in verdict.runs} == {tip.run_id for tip in log.runs()}
     assert {run.deleted for run in verdict.runs} == {True, False}
+
+
+@pytest.mark.parametrize("secret", [None, bytes(range(32))], ids=["encoded", "hashed"])
+def test_a_thread_is_proved_and_erased_by_its_own_id(secret, log_dir, command, tmp_path):
+    thread_id = "zoë@example.com/1"
+    records = tmp_path / "records"
+    with moorlog.connect(log_dir, records=records) as log:
+        saver = AnchoredSaver(InMemorySaver(), log, prefix="shop/", secret=secret)
+        line(saver, "a").invoke({"log": ["MURMUR"]}, {"configurable": {"thread_id": thread_id}})
+        assert log.case(saver.group(thread_id)).members
+
+    forget = ["langgraph", "forget", thread_id, "--log", log_dir, "--records", records, "--prefix", "shop/"]
+    if secret:
+        command(*forget, code=1)
+        (tmp_path / "secret").write_bytes(secret)
+        forget += ["--secret", tmp_path / "secret"]
+    command(*forget, "--dry-run")
+    assert files_holding(b"MURMUR", records)
+    command(*forget)
+    assert not files_holding(b"MURMUR", tmp_path)

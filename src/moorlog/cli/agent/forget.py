@@ -12,6 +12,12 @@ from moorlog.runtime.records.steps import no_record_store
 from moorlog.runtime.records.store import RecordStore
 from moorlog.text import counted
 
+DryRunOption = Annotated[bool, Option("--dry-run", help="Only list what would be erased.")]
+OutboxesOption = Annotated[
+    list[Path] | None, Option("--outbox", metavar="DIR", help="Another user's outbox to clear. Repeatable.")
+]
+FlushTimeoutOption = Annotated[str, Option(metavar="DURATION", help="How long to try to flush each outbox.")]
+
 
 def forget(
     log: options.LogOption,
@@ -21,11 +27,9 @@ def forget(
     ] = None,
     records: options.RecordsOption = None,
     secret: options.NameSecretOption = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would be erased.")] = False,
-    outboxes: Annotated[
-        list[Path] | None, Option("--outbox", metavar="DIR", help="Another user's outbox to clear. Repeatable.")
-    ] = None,
-    timeout: Annotated[str, Option(metavar="DURATION", help="How long to try to flush each outbox.")] = "30s",
+    dry_run: DryRunOption = False,
+    outboxes: OutboxesOption = None,
+    timeout: FlushTimeoutOption = "30s",
     key: options.KeyOption = None,
     key_name: options.KeyNameOption = None,
     policy: options.LogPolicyOption = None,

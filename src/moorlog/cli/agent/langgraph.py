@@ -1,4 +1,4 @@
-"""`moorlog langgraph backfill`, `audit`, `declare-deleted` and `case`.
+"""`moorlog langgraph backfill`, `audit`, `case`, `forget` and `declare-deleted`.
 
 LangGraph is an optional extra, so what needs it is imported only when a command runs.
 """
@@ -12,6 +12,8 @@ import typer
 from typer import Argument, Option
 
 from moorlog.cli import options, output
+from moorlog.cli.agent.forget import DryRunOption, FlushTimeoutOption, OutboxesOption
+from moorlog.cli.agent.forget import forget as forget_group
 from moorlog.cli.verifier.case import (
     AllowMissingOption,
     Contents,
@@ -29,9 +31,10 @@ if TYPE_CHECKING:
     from moorlog.runtime.langgraph.run_ids import LogNames
 
 
-app = typer.Typer(help="Anchor a LangGraph store, compare one with the log, or prove a thread.", no_args_is_help=True)
+app = typer.Typer(help="Anchor or audit a LangGraph store, or prove or erase a thread.", no_args_is_help=True)
 
 StoreArgument = Annotated[str, Argument(help="A SQLite file, or a postgresql:// or mongodb:// URL. It is only read.")]
+ThreadArgument = Annotated[str, Argument(help="The thread's id, as the application knows it.")]
 PrefixOption = Annotated[str, Option(help="What the store's run ids start with.")]
 ThreadsOption = Annotated[list[str] | None, Option("--thread", metavar="ID", help="Only this thread. Repeatable.")]
 
@@ -128,7 +131,7 @@ def audit(
 
 @app.command()
 def case(
-    thread: Annotated[str, Argument(help="The thread's id, as the application knows it.")],
+    thread: ThreadArgument,
     log: options.LogOption,
     out: options.OutOption = None,
     include_run: IncludeRunOption = None,
@@ -162,6 +165,38 @@ def case(
     )
     with options.open_log(log, key, key_name, policy, trust=trust, records=existing_store(records)) as connection:
         write_case(connection, group, out, contents, timeout=timeout, as_json=as_json)
+
+
+@app.command()
+def forget(
+    thread: ThreadArgument,
+    log: options.LogOption,
+    records: options.RecordsOption = None,
+    prefix: PrefixOption = "langgraph/",
+    secret: options.NameSecretOption = None,
+    dry_run: DryRunOption = False,
+    outboxes: OutboxesOption = None,
+    timeout: FlushTimeoutOption = "30s",
+    key: options.KeyOption = None,
+    key_name: options.KeyNameOption = None,
+    policy: options.LogPolicyOption = None,
+    trust: options.TrustFileOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Erase a thread's records and salts for good, and log that they were erased."""
+    forget_group(
+        log,
+        f"{_log_names(prefix, secret).thread(thread)}@",
+        records=records,
+        dry_run=dry_run,
+        outboxes=outboxes,
+        timeout=timeout,
+        key=key,
+        key_name=key_name,
+        policy=policy,
+        trust=trust,
+        as_json=as_json,
+    )
 
 
 @app.command()

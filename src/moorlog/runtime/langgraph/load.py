@@ -30,7 +30,10 @@ _TASK_ID_KEY = "__pregel_task_id"
 _ADVICE = "`moorlog langgraph audit` lists all that differs, and `backfill --accept` anchors the store as it is"
 _MESSAGES = {
     "modified": f"is not what was anchored; {_ADVICE}",
-    "missing": f"is anchored but gone from the store, so the thread was rolled back or cut; {_ADVICE}",
+    "missing": (
+        "is anchored but gone from the store, so the thread was rolled back or cut, or the store is in memory "
+        f"and has restarted; {_ADVICE}"
+    ),
     "unanchored": "is in the store but was never anchored by this writer; if another machine wrote it, flush that "
     "one's outbox; if that is lost and you trust the store, `moorlog langgraph backfill --thread` anchors it",
 }

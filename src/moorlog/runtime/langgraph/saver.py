@@ -222,7 +222,7 @@ class AnchoredSaver(BaseCheckpointSaver[Any]):
 
     def _delivery(self, timeout: float, wait: Wait, thread_id: Any) -> Callable[[], None]:
         """Return a function that flushes the outbox. All of its calls together take at most `timeout`."""
-        prefix = self._runs_of(thread_id)
+        prefix = "" if thread_id is None else self.group(thread_id)
         time_left = timeout
 
         def deliver() -> None:
@@ -233,10 +233,8 @@ class AnchoredSaver(BaseCheckpointSaver[Any]):
 
         return deliver
 
-    def _runs_of(self, thread_id: Any) -> str:
-        """Return what the ids of a thread's runs start with, or those of every run if no thread is given."""
-        if thread_id is None:
-            return ""
+    def group(self, thread_id: Any) -> str:
+        """Return the group that holds all of a thread's runs, as `log.case` and `moorlog.forget` take it."""
         if isinstance(thread_id, Mapping):
             raise InputError('give the thread\'s id, which is config["configurable"]["thread_id"], and not its config')
         return self._store.names.thread(thread_id) + "@"
