@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+from collections.abc import AsyncIterator
 
 import moorlog
 from tools.interface import INTERNAL, MODULES, RETURNED_ONLY
@@ -34,3 +35,11 @@ def test_the_types_in_public_signatures_are_exported():
 
 def test_help_and_completion_see_the_names_that_load_late():
     assert set(moorlog.__all__) <= set(dir(moorlog))
+
+
+def test_help_shows_what_an_async_twin_returns():
+    run = inspect.signature(moorlog.AsyncLog.run)
+    assert list(run.parameters) == ["self", "run_id"]
+    assert run.return_annotation is moorlog.AsyncRun
+    assert inspect.signature(moorlog.AsyncLog.runs).return_annotation == AsyncIterator[moorlog.Tip]
+    assert inspect.signature(moorlog.Log.run).return_annotation is moorlog.Run

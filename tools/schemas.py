@@ -12,6 +12,7 @@ from moorlog.evidence.models import Checkpoint, Evidence, Genesis, Grant, Index,
 from moorlog.evidence.records.erasure import Erasure
 from moorlog.evidence.records.schema import record_schema
 from moorlog.runtime.aep.records import CheckpointRecord, ForkRecord
+from moorlog.server.http.openapi import without_attributes
 from moorlog.server.log_app import log_app
 from moorlog.server.witness_app import WitnessRoutes, witness_app
 from moorlog.verify.fraud import FraudFile
@@ -22,6 +23,9 @@ SCHEMAS = Path(__file__).parent.parent / "schemas"
 def json_schema(model: type) -> dict[str, Any]:
     """A model's JSON Schema, with its own fields at the top and the types that it uses under `$defs`."""
     definitions = msgspec.json.schema(model)["$defs"]
+    for definition in definitions.values():
+        if "description" in definition:
+            definition["description"] = without_attributes(definition["description"])
     top = {"$schema": "https://json-schema.org/draft/2020-12/schema", **definitions.pop(model.__name__)}
     return {**top, "$defs": definitions} if definitions else top
 

@@ -42,9 +42,12 @@ class RunTip(Protocol):
 
 
 class MoorlogError(Exception):
-    """The base class. `code` is stable and meant for programs; the message is for people.
+    """The base class of every error that moorlog raises on purpose. Its message is for people.
 
-    `details` holds any further facts, which `--json` and problem documents carry too.
+    Attributes:
+        code: What went wrong, as a stable word for programs. Each subclass has a default.
+        exit_code: The status with which a command exits on this error.
+        details: Any further facts, which `--json` and problem documents carry too.
     """
 
     code = "error"
@@ -87,11 +90,14 @@ class Misbehaviour(VerificationError):
 
 
 class NotLatest(VerificationError):
-    """A state is not its run's latest. `code` says why: it is `older`, `altered`, or the run is `unknown`."""
+    """A state is not its run's latest. `code` says why: it is `older`, `altered`, or the run is `unknown`.
+
+    Attributes:
+        checkpoint_id: For an older state, the checkpoint that it belongs to, and otherwise None.
+    """
 
     def __init__(self, message: str, code: str = "altered", checkpoint_id: str | None = None) -> None:
         super().__init__(message, code)
-        # For an older state, the checkpoint that it belongs to.
         self.checkpoint_id = checkpoint_id
         self.details["checkpoint_id"] = checkpoint_id
 

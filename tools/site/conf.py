@@ -11,9 +11,11 @@ release = installed_version("moorlog")
 extensions = [
     "myst_parser",
     "sphinx.ext.autodoc",
+    "tools.site.attributes",
     "tools.site.folder_links",
     "tools.site.navigation",
     "tools.site.public_names",
+    "tools.site.signatures",
 ]
 
 # Headings get the anchors that a repository's viewer gives them, so a link works in both.
@@ -25,6 +27,7 @@ suppress_warnings = ["misc.highlighting_failure", "ref.python"]
 # Docstrings mark code as Markdown does, with single backticks.
 default_role = "code"
 autodoc_default_options = {"members": True, "undoc-members": True}
+autodoc_inherit_docstrings = False
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 python_use_unqualified_type_names = True

@@ -23,21 +23,33 @@ class HasEntry(Protocol):
     """Anything that holds an entry, such as a receipt."""
 
     @property
-    def entry(self) -> Entry: ...
+    def entry(self) -> Entry:
+        """The entry that it holds."""
 
 
 class Provenance(TypedDict, total=False):
-    """What a writer may say of how a checkpoint was made. A digest is `algorithm:hex`, or a state to digest."""
+    """The keyword arguments with which a writer says how a checkpoint was made. All are optional.
+
+    Attributes:
+        code: The code that ran.
+        inputs: The checkpoints that it used: entry ids, entries, or things that hold one, such as receipts.
+        private: By name, a private input and its secret salt. Only a salted digest goes into the log.
+        reads: What it read, as `Log.read` returns it.
+        writes: What it wrote.
+        fresh: Has the log refuse the checkpoint if one of its reads is stale already.
+        confidentiality: Confidentiality labels to add to the inherited ones.
+        declassify: Confidentiality labels to remove from the inherited ones.
+        endorse: Integrity labels to vouch for.
+        policy: The policy that it ran under: a digest as `algorithm:hex`, or a state to digest.
+        attestation: An attestation, in either of those forms.
+    """
 
     code: Code | None
-    # Entry ids, entries, or things that hold one, such as receipts.
     inputs: Iterable[str | Entry | HasEntry]
-    # By name, a private input and its secret salt.
     private: Mapping[str, tuple[State, bytes]] | None
     reads: Iterable[Read]
     writes: Iterable[Address]
     fresh: bool
-    # Labels to add to the inherited ones, to remove from them, and to vouch for.
     confidentiality: Iterable[str]
     declassify: Iterable[str]
     endorse: Iterable[str]

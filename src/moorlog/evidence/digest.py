@@ -26,7 +26,12 @@ FindSalt = Callable[[Checkpoint], bytes | None]
 
 
 class Digest(NamedTuple):
-    """A state's `algorithm:hex`, and the name of how it became bytes. Stands in for a state when anchoring."""
+    """A state's digest. It stands in for the state when anchoring.
+
+    Attributes:
+        value: The digest, as `algorithm:hex`.
+        format: The name of how the state became bytes, if it has one.
+    """
 
     value: str
     format: str | None = None

@@ -35,7 +35,14 @@ _ENCODED_SIGNATURE_BYTES = 93  # The base64 of the key id and the signature, and
 
 
 class Entry(msgspec.Struct, gc=False, eq=False):
-    """A well-formed entry. Its signature is not believed until `is_signed_by` says so."""
+    """A well-formed entry. Its signature is not believed until `is_signed_by` says so.
+
+    Attributes:
+        leaf: All of its bytes, as the log's tree holds them.
+        text: Its first two lines, which are what is signed.
+        id: The SHA-256 of `text`, in hex.
+        body: What it says.
+    """
 
     leaf: bytes
     text: bytes
@@ -157,7 +164,12 @@ class Entry(msgspec.Struct, gc=False, eq=False):
 
 
 class LoggedEntry(NamedTuple):
-    """An entry and its place in the log."""
+    """An entry and its place in the log.
+
+    Attributes:
+        index: Its place in the log, from 0.
+        entry: The entry.
+    """
 
     index: int  # type: ignore[assignment]  # Hides tuple.index, which nothing needs.
     entry: Entry

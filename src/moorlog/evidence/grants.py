@@ -14,7 +14,16 @@ _INCLUDES = {"READ": ("READ",), "WRITE": ("READ", "WRITE"), "OWNER": ("READ", "W
 
 
 class Rights(NamedTuple):
-    """What one name holds now."""
+    """What one name holds now, by its newest grant.
+
+    Attributes:
+        key: The name's public key.
+        access: What it may do. WRITE includes READ, and an OWNER may also grant access.
+        prefix: The access is only to runs whose ids start with this. If it is empty, there is no such limit.
+        clearance: The labels that its checkpoints may take in from other runs.
+        declassify: The confidentiality labels that its checkpoints may remove.
+        endorse: The integrity labels that its checkpoints may vouch for.
+    """
 
     key: PublicKey
     access: Access

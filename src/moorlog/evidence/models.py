@@ -6,7 +6,7 @@ msgspec's encoding of a body is already canonical. Renaming or reordering a fiel
 msgspec checks a field's type and `Meta` only when it decodes. `__post_init__` runs for decoded and constructed
 bodies alike, and raises `InputError` for what the types cannot state.
 
-The classes' docstrings are also the descriptions in schemas/.
+The classes' docstrings, up to their attributes, are also the descriptions in schemas/.
 """
 
 from typing import Annotated, ClassVar, Literal, final
@@ -88,7 +88,13 @@ class _Model(Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True
 
 
 class RecordSignature(_Model, frozen=True):
-    """A signature that an AEP record carries itself."""
+    """A signature that an AEP record carries itself.
+
+    Attributes:
+        alg: The signature's algorithm.
+        key_id: The id of the key that made it.
+        sig: The signature, as text.
+    """
 
     alg: str
     key_id: str
@@ -96,11 +102,22 @@ class RecordSignature(_Model, frozen=True):
 
 
 class Evidence(_Model, frozen=True, kw_only=True):
-    """An AEP CheckpointEvidence record: a run had this state at this time."""
+    """An AEP CheckpointEvidence record: a run had this state at this time.
+
+    Attributes:
+        checkpoint_id: The checkpoint's id, by default `checkpoint:{run}:{n}`.
+        created_at_ms: When it was made, by its writer's word, in milliseconds of POSIX time.
+        fork_of: The id of the checkpoint that its run forked. Null and absent mean the same, but AEP signs them
+            differently, so both are kept.
+        parent_run_id: The id of the run that it belongs to.
+        schema_version: The version of AEP, such as `aep/v0.1`.
+        signature: The record's own signature, which is not the entry's.
+        state_digest: The state's digest, as `algorithm:hex`.
+        trace_id: The id of the trace in which it was made.
+    """
 
     checkpoint_id: Id
     created_at_ms: Annotated[int, Meta(ge=0, le=MAX_TIME_MS)] | Annotated[float, Meta(ge=0, le=MAX_TIME_MS)]
-    # Null and absent mean the same, but AEP signs them differently, so both are kept.
     fork_of: SourceId | UnsetType | None = UNSET
     parent_run_id: Id
     schema_version: str
@@ -119,7 +136,12 @@ class Evidence(_Model, frozen=True, kw_only=True):
 
 
 class Fork(_Model, frozen=True, kw_only=True):
-    """Where a run branched from."""
+    """Where a run branched from.
+
+    Attributes:
+        reason: Why the run branched.
+        source: The entry id of the checkpoint that it forked.
+    """
 
     reason: ForkReason | UnsetType = UNSET
     source: Hash
@@ -129,7 +151,13 @@ class Fork(_Model, frozen=True, kw_only=True):
 
 
 class Code(_Model, frozen=True):
-    """The code that ran: its digest, and the name and version of the part that was called."""
+    """The code that ran: its digest, and the name and version of the part that was called.
+
+    Attributes:
+        digest: The code's digest, as `algorithm:hex`.
+        handler: The name of the part that was called.
+        version: The code's version.
+    """
 
     digest: AnyDigest
     handler: Id | UnsetType = UNSET
@@ -144,7 +172,13 @@ class Code(_Model, frozen=True):
 
 
 class Commitment(_Model, frozen=True, kw_only=True):
-    """A private input, as its salted digest. `format` is as a checkpoint's `state_format`."""
+    """A private input, as its salted digest. `format` is as a checkpoint's `state_format`.
+
+    Attributes:
+        digest: The input's salted digest, as `hmac-sha256:hex`. `open_commitment` checks a value against it.
+        format: How the input became the bytes that were digested.
+        name: The input's name, which no other commitment of the checkpoint has.
+    """
 
     digest: SaltedDigest
     format: Id | UnsetType = UNSET
@@ -159,7 +193,13 @@ class Commitment(_Model, frozen=True, kw_only=True):
 
 
 class Address(_Model, frozen=True):
-    """A place in the agents' data: a document's `id` and `type`, and a `path` into it. No path is all of it."""
+    """A place in the agents' data: a document's `id` and `type`, and a `path` into it. No path is all of it.
+
+    Attributes:
+        id: The document's id.
+        path: The keys that lead into it, such as `("users", "0")`.
+        type: The document's type.
+    """
 
     id: Id
     path: Segments = ()
@@ -170,7 +210,14 @@ class Address(_Model, frozen=True):
 
 
 class Read(_Model, frozen=True):
-    """An address that was read. `saw` has the entry id of each checkpoint whose write it saw there."""
+    """An address that was read. `saw` has the entry id of each checkpoint whose write it saw there.
+
+    Attributes:
+        id: The document's id, as in an `Address`.
+        path: The keys that lead into it.
+        saw: The entry ids of the checkpoints whose writes it saw. `Log.read` fills them in.
+        type: The document's type.
+    """
 
     id: Id
     path: Segments = ()
@@ -193,7 +240,14 @@ class Read(_Model, frozen=True):
 
 
 class Labels(_Model, frozen=True):
-    """A checkpoint's labels, the inherited ones too, and those that it removes or vouches for on purpose."""
+    """A checkpoint's labels, the inherited ones too, and those that it removes or vouches for on purpose.
+
+    Attributes:
+        confidentiality: The labels that restrict who may take in its data.
+        declassified: The confidentiality labels that it removes.
+        endorsed: The integrity labels that it adds.
+        integrity: The labels that vouch for its data.
+    """
 
     confidentiality: LabelSet = ()
     declassified: LabelSet = ()
@@ -214,7 +268,19 @@ class Labels(_Model, frozen=True):
 
 
 class Computation(_Model, frozen=True, kw_only=True):
-    """What a checkpoint was made from, by its writer's word."""
+    """What a checkpoint was made from, by its writer's word.
+
+    Attributes:
+        attestation: The digest of an attestation, such as an enclave's quote.
+        code: The code that ran.
+        commitments: Its private inputs, and its step's record, as salted digests.
+        fresh: Whether the log was to refuse it if one of its reads was stale already.
+        inputs: The entry ids of the checkpoints that it used.
+        labels: Its confidentiality and integrity labels.
+        policy: The digest of the policy that it ran under.
+        reads: What it read, and whose writes it saw.
+        writes: What it wrote.
+    """
 
     attestation: AnyDigest | UnsetType = UNSET
     code: Code | UnsetType = UNSET
@@ -245,20 +311,32 @@ class Computation(_Model, frozen=True, kw_only=True):
 
 
 class Checkpoint(_Model, frozen=True, kw_only=True):
-    """One checkpoint of a run."""
+    """One checkpoint of a run.
+
+    Attributes:
+        beacon: The hash of a witnessed head that the writer had seen, which shows that the entry is no older than that.
+        computation: What it was made from.
+        evidence: Its id, its run, its time and its state's digest.
+        fork: On a fork's first checkpoint, where the run branched from.
+        origin: The log that it is meant for.
+        previous: The entry id of the checkpoint before it in its run.
+        sequence: Its place in its run, from 1.
+        state_format: How the state became the bytes that were digested.
+        status: How the run ended. Any status closes the run.
+        writer: The name of the key that signs it.
+    """
 
     KIND: ClassVar = "moorlog/checkpoint/v1"
 
-    # The hash of a witnessed head that the writer had seen, which shows that the entry is no older than that.
     beacon: Hash | UnsetType = UNSET
     computation: Computation | UnsetType = UNSET
     evidence: Evidence
     fork: Fork | UnsetType = UNSET
-    origin: str  # The log that it is meant for.
-    previous: Hash | UnsetType = UNSET  # The entry id of the checkpoint before it in its run.
-    sequence: Count  # Its place in its run, from 1.
-    state_format: Id | UnsetType = UNSET  # How the state became the bytes that were digested.
-    status: Status | UnsetType = UNSET  # Any status closes the run.
+    origin: str
+    previous: Hash | UnsetType = UNSET
+    sequence: Count
+    state_format: Id | UnsetType = UNSET
+    status: Status | UnsetType = UNSET
     writer: str
 
     def __post_init__(self) -> None:
@@ -271,7 +349,13 @@ class Checkpoint(_Model, frozen=True, kw_only=True):
 
 
 class Genesis(_Model, frozen=True):
-    """Leaf 0: names the log and its first owner."""
+    """Leaf 0: names the log and its first owner.
+
+    Attributes:
+        key: The owner's public key, as a vkey.
+        origin: The log's name.
+        writer: The name of the owner's key, which signs this entry.
+    """
 
     KIND: ClassVar = "moorlog/genesis/v1"
 
@@ -285,12 +369,24 @@ class Genesis(_Model, frozen=True):
 
 
 class Grant(_Model, frozen=True, kw_only=True):
-    """Replaces whatever key and access `name` had. NONE revokes, and carries no key."""
+    """Replaces whatever key and access `name` had. NONE revokes, and carries no key.
+
+    Attributes:
+        access: What the name may do from now on.
+        clearance: The labels that its checkpoints may take in from other runs.
+        declassify: The confidentiality labels that its checkpoints may remove.
+        endorse: The integrity labels that its checkpoints may vouch for.
+        key: The name's public key, as a vkey.
+        name: The name that the grant is about.
+        origin: The log that it is meant for.
+        prefix: Limits READ or WRITE to the runs whose ids start with it.
+        previous: The entry id of the grant before it, or of the genesis entry.
+        writer: The name of the owner that signs it.
+    """
 
     KIND: ClassVar = "moorlog/grant/v1"
 
     access: Access
-    # The labels that its checkpoints may take in from other runs, remove, and vouch for.
     clearance: LabelSet = ()
     declassify: LabelSet = ()
     endorse: LabelSet = ()
@@ -328,7 +424,13 @@ class Grant(_Model, frozen=True, kw_only=True):
 
 @final
 class Seal(_Model, frozen=True):
-    """The log's commitment to the tip of every chain, over all entries before this one."""
+    """The log's commitment to the tip of every chain, over all entries before this one.
+
+    Attributes:
+        index: Its own place in the log.
+        origin: The log's name.
+        root: The root of the map of tips, in hex.
+    """
 
     KIND: ClassVar = "moorlog/seal/v1"
 
@@ -342,7 +444,13 @@ class Seal(_Model, frozen=True):
 
 @final
 class Index(_Model, frozen=True):
-    """The log's commitment to each group's runs and each run's branches, over all entries before this one."""
+    """The log's commitment to each group's runs and each run's branches, over all entries before this one.
+
+    Attributes:
+        index: Its own place in the log.
+        origin: The log's name.
+        root: The root of the map of lists, in hex.
+    """
 
     KIND: ClassVar = "moorlog/index/v1"
 

@@ -20,7 +20,19 @@ _NUMBER = re.compile(r"0|[1-9][0-9]{0,15}")
 
 
 class Tip(Struct, frozen=True, gc=False):
-    """A run as of its newest entry: all that is needed to check or make the next one."""
+    """A run as of its newest entry: all that is needed to check or make the next one.
+
+    Attributes:
+        run_id: The run's id.
+        writer: The name of the key that writes it.
+        sequence: How many checkpoints it has.
+        entry_id: The newest entry's id.
+        index: The newest entry's place in the log, from 0.
+        checkpoint_id: The newest checkpoint's id.
+        status: The status that closed the run, or None while it is open.
+        fork_of: The id of the checkpoint that the run forked, or None.
+        labels: The newest checkpoint's labels, or None.
+    """
 
     run_id: str
     writer: str

@@ -12,12 +12,16 @@ from moorlog.tlog.keys import Signer
 
 
 class Upgraded(NamedTuple):
-    """The outcome of an upgrade."""
+    """The outcome of an upgrade.
+
+    Attributes:
+        size: How many entries the log has.
+        changed: False if the log was indexed already.
+        sealed: Whether the log ends in an index entry and its seal. If not, its next seal has the entry.
+    """
 
     size: int
-    # False if the log was indexed already.
     changed: bool
-    # Whether the log ends in an index entry and its seal. If not, its next seal has the entry.
     sealed: bool
 
 

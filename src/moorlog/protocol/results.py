@@ -8,7 +8,14 @@ from moorlog.verify.receipt import Receipt
 
 
 class Accepted(msgspec.Struct, gc=False):
-    """An entry that is durably in the log. `duplicate` means that it was there already."""
+    """An entry that is durably in the log. `duplicate` means that it was there already.
+
+    Attributes:
+        index: Its place in the log, from 0.
+        entry_id: Its id.
+        duplicate: Whether an earlier submission had logged it.
+        receipt: Its receipt, if receipts were asked for.
+    """
 
     index: int
     entry_id: str

@@ -5,12 +5,14 @@ cancelled still finishes there: its entry may be logged, and its `Run` then know
 """
 
 import asyncio
+import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial, wraps
 from itertools import islice
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from types import GenericAlias
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
 
 from moorlog.errors import InputError
 from moorlog.evidence.entry import LoggedEntry
@@ -68,6 +70,12 @@ def awaited(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Tw
     return twin
 
 
+def _show_signature(twin: Any, blocking: Callable[..., Any], returns: object) -> None:
+    """Have `help()` and the Python reference show a twin with the blocking arguments, and its own return type."""
+    twin.__signature__ = inspect.signature(blocking).replace(return_annotation=returns)
+    twin.__annotations__ = {**blocking.__annotations__, "return": returns}
+
+
 def _iterated(method: Callable[Concatenate[Any, P], Iterator[T]]) -> Callable[Concatenate[Twin, P], AsyncIterator[T]]:
     """Turn a blocking method that yields into one for `async for`, which fetches a page at a time."""
 
@@ -78,6 +86,8 @@ def _iterated(method: Callable[Concatenate[Any, P], Iterator[T]]) -> Callable[Co
             for item in page:
                 yield item
 
+    item_type = get_args(method.__annotations__["return"])
+    _show_signature(twin, method, GenericAlias(AsyncIterator, item_type))
     return twin
 
 
@@ -89,10 +99,12 @@ class AsyncRun(Twin):
 
     @property
     def id(self) -> str:
+        """The run's id."""
         return str(self._blocking.id)
 
     @property
     def tip(self) -> Tip | None:
+        """The tip that the next checkpoint will follow, or None if the run has no entry yet."""
         run: Run = self._blocking
         return run.tip
 
@@ -107,6 +119,7 @@ def _opening(
         run = await self._call(partial(method, self._blocking, *args, **kwargs))
         return AsyncRun(run, self._threads)
 
+    _show_signature(twin, method, AsyncRun)
     return twin
 
 
@@ -147,14 +160,17 @@ class AsyncLog(Twin):
 
     @property
     def origin(self) -> str:
+        """The log's name, which is the first line of its heads."""
         return self._blocking.origin
 
     @property
     def policy(self) -> Policy:
+        """The keys and witnesses by which this connection judges the log's heads."""
         return self._blocking.policy
 
     @property
     def records(self) -> RecordStore | None:
+        """Where this connection keeps records and salts, if anywhere."""
         return self._blocking.records
 
     async def entries(self, start: int = 0, *, follow: bool = False) -> AsyncIterator[LoggedEntry]:
@@ -207,7 +223,7 @@ def _connecting(function: Callable[P, Log]) -> Callable[P, AsyncLog]:
     """Wrap `connect`, so that type checkers see the same arguments on its twin."""
 
     def connect_async(*args: P.args, **kwargs: P.kwargs) -> AsyncLog:
-        """Like `connect`, for `async with`."""
+        """Open a log as `connect` does, with the same arguments. Use the result in `async with`; it is not awaited."""
         return AsyncLog(function(*args, **kwargs), Threads())
 
     return connect_async

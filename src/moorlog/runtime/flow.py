@@ -32,7 +32,12 @@ _NODE_FIELDS = ("nodeResults", "waitResults")
 
 
 class VersionConflict(Conflict):
-    """The run is not at the `expected` version but at `actual`. None is a run with no version yet."""
+    """The run is not at the version that the caller expected. None stands for a run with no version yet.
+
+    Attributes:
+        expected: The version that the caller gave.
+        actual: The version that the run is at.
+    """
 
     code = "version_conflict"
 
@@ -48,6 +53,7 @@ class VersionConflict(Conflict):
 class FlowStore:
     """Stores the versions of flow runs, and anchors each one that obeys the rules.
 
+    `log` anchors the versions. `states` keeps them, and is a `StateStore` or the directory of one.
     Threads and processes that share a writer's name and a state store may share its runs.
     """
 
@@ -93,7 +99,11 @@ class FlowStore:
 
 
 class WorkCtrlStore:
-    """The store that a WorkCtrl engine expects: it saves and loads snapshots, each as a version of a flow run."""
+    """The store that a WorkCtrl engine expects: it saves and loads snapshots, each as a version of a flow run.
+
+    `flows` keeps the versions. `instance_id`, `definition` and `config` go into each of them. `project_output` is given
+    a snapshot, and returns the run's output, or None while there is no new one.
+    """
 
     def __init__(
         self,

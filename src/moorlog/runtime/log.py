@@ -67,7 +67,14 @@ class _Outbox(Protocol):
 
 
 class Log:
-    """A connection to one log, as `connect` returns it. Threads may share it."""
+    """A connection to one log, as `connect` returns it. Threads may share it.
+
+    A server can omit items from a list, such as `runs` or `checkpoints`. Use `history` to prove that a run is complete,
+    and `case` to prove that a group is.
+
+    Attributes:
+        records: The `RecordStore` in which this connection keeps records and salts, or None.
+    """
 
     def __init__(
         self,
@@ -83,7 +90,6 @@ class Log:
             if owner_file.exists():
                 owner = owner_file
         self.backend = backend
-        # Where this connection keeps records and salts, if anywhere.
         self.records = records
         self._key = key
         # A remote log reads with the same keys that write.
@@ -183,7 +189,10 @@ class Log:
         return Run(self.backend, self.signer_check, signer, run_id, tip, source, reason, records=self.records)
 
     def submit(self, entries: Iterable[bytes | SupportsBytes], *, receipts: bool = False) -> list[Result]:
-        """Log ready-signed entries in order. Each gets an `Accepted`, or a `Refused` that is not raised."""
+        """Log ready-signed entries in order. Each gets an `Accepted`, or a `Refused` that is not raised.
+
+        With `receipts`, each `Accepted` has its receipt.
+        """
         if isinstance(entries, bytes | str):
             raise InputError("submit takes a list of entries")
         return submit_entries(self.backend, self.held_keys, map(_entry_bytes, entries), receipts)
@@ -200,7 +209,8 @@ class Log:
     ) -> Receipt:
         """Give a key's name this key and access, in place of what it had. So this also rotates a key.
 
-        The three lists are the labels that its checkpoints may take in from other runs, remove, and vouch for.
+        `prefix` limits READ or WRITE to the runs whose ids start with it. `clearance`, `declassify` and `endorse` are
+        the labels that its checkpoints may take in from other runs, remove, and vouch for. This takes an owner's key.
         """
         public = load_public_key(key)
         return self._add_grant(
@@ -249,7 +259,11 @@ class Log:
         wait: Wait = "logged",
         timeout: float = TIMEOUT,
     ) -> Receipt:
-        """The receipt of the entry with this checkpoint id, index or entry id: a witnessed one, if there is one."""
+        """The receipt of the entry with this checkpoint id, index or entry id: a witnessed one, if there is one.
+
+        With `wait="witnessed"`, it meets the policy's quorum, or this raises `Unavailable` after `timeout` seconds.
+        Raises `NotFound` if the log has no such entry.
+        """
         keys: dict[By, int | str | None] = {"checkpoint": checkpoint_id, "index": index, "entry": entry_id}
         given = [(by, key) for by, key in keys.items() if key is not None]
         if len(given) != 1:
@@ -393,7 +407,7 @@ class Log:
         """The RFC 6962 proof that the tree of `size`, by default the newest, starts with that of `old_size`."""
         return self.backend.prove_consistency(old_size, size)
 
-    # Queries. The server can omit items from a list. Use `history` to prove that a run is complete.
+    # Queries
 
     def tip(self, run_id: str) -> Tip | None:
         """A run as of its newest entry, or None if there is no such run."""
@@ -454,7 +468,7 @@ class Log:
             yield from page
             after += len(page)
 
-    # Provenance. Where an answer leads through runs that this key may not read, these raise, unless `partial`.
+    # Provenance
 
     def read(self, address: Address) -> Read:
         """A read of this address that names every write visible there. Take it before fetching the data itself."""
@@ -463,12 +477,18 @@ class Log:
         return provenance.current_read(self.backend.graph, address)
 
     def trace(self, checkpoint: Subject, *, partial: bool = False) -> Iterator[LoggedEntry]:
-        """All that a checkpoint came from, through its run, forks, inputs and reads, newest first."""
+        """All that a checkpoint came from, through its run, forks, inputs and reads, newest first.
+
+        If that leads through runs that this key may not read, this raises, unless a `partial` answer will do.
+        """
         subject = provenance.find_subject(self.backend, checkpoint)
         yield from provenance.trace(self.backend.graph, subject, partial)
 
     def impact(self, checkpoint: Subject, *, partial: bool = False) -> Iterator[LoggedEntry]:
-        """All that depends on a checkpoint, oldest first, so each comes after those that it came from."""
+        """All that depends on a checkpoint, oldest first, so each comes after those that it came from.
+
+        `partial` is as in `trace`.
+        """
         subject = provenance.find_subject(self.backend, checkpoint)
         with_subject = provenance.impact(self.backend.graph, [subject.index], partial)
         yield from islice(with_subject, 1, None)
@@ -476,12 +496,12 @@ class Log:
     def stale(self, since: int = 0, *, partial: bool = False, timeout: float = 0) -> Staleness:
         """The checkpoints whose reads were first overwritten after the log had size `since`, and their dependants.
 
-        If there are none, this waits up to `timeout` seconds for some.
+        If there are none, this waits up to `timeout` seconds for some. `partial` is as in `trace`.
         """
         return provenance.stale(self.backend, since, partial, timeout)
 
     def watch_stale(self, since: int = 0, *, partial: bool = False) -> Iterator[Staleness]:
-        """Go on for ever, yielding each time that more has gone stale."""
+        """Go on for ever, yielding each time that more has gone stale. The arguments are as in `stale`."""
         while True:
             found = self.stale(since, partial=partial, timeout=_POLL_SECONDS)
             if found.checkpoints:

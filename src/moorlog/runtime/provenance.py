@@ -26,17 +26,29 @@ Subject = str | Entry | HasEntry
 
 
 class Stale(NamedTuple):
-    """A checkpoint to run again. `read` is its first to miss a write, or None if it only depends on a stale one."""
+    """A checkpoint to run again.
+
+    Attributes:
+        index: Its place in the log.
+        entry: Its entry.
+        read: Its first read to miss a write, or None if it only depends on a stale checkpoint.
+        overwritten_by: The checkpoint whose write that read missed. It is None too where the reader may not have that
+            entry.
+    """
 
     index: int  # type: ignore[assignment]
     entry: Entry
     read: Read | None = None
-    # None too where the reader may not have that entry.
     overwritten_by: LoggedEntry | None = None
 
 
 class Staleness(NamedTuple):
-    """What went stale up to this size of the log, in an order for running again. The next `since` is `size`."""
+    """What went stale up to some size of the log.
+
+    Attributes:
+        checkpoints: The stale checkpoints, in an order for running them again.
+        size: That size. Give it as the next `since`.
+    """
 
     checkpoints: list[Stale]
     size: int

@@ -38,6 +38,10 @@ class Run:
     """Chains checkpoints onto the tip that it last saw. Threads may share one.
 
     If another writer gets there first, `checkpoint` raises `Conflict` until `refresh` accepts the new tip.
+
+    Attributes:
+        id: The run's id.
+        tip: The `Tip` that the next checkpoint will follow, or None if the run has no entry yet.
     """
 
     def __init__(

@@ -32,6 +32,10 @@ class StateStore:
 
     With `salted`, each state gets a random salt of its own, so its digest tells nothing to someone who can
     guess the state, and nothing at all once it is erased.
+
+    Attributes:
+        path: The directory, as an absolute path.
+        salted: Whether each state gets a salt.
     """
 
     def __init__(self, path: StrPath, *, salted: bool = False) -> None:

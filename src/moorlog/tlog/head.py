@@ -111,6 +111,14 @@ class Head:
 
     Every signature by a key of the policy has been checked, and lines by other keys are ignored.
     Whether the cosignatures add up to the quorum is a separate question: see `witnessed`.
+
+    `note` is the signed head, which `bytes(head)` gives back. Raises `VerificationError` if it does not verify.
+
+    Attributes:
+        origin: The log's name.
+        size: How many entries the log had.
+        root: The root hash of the tree of those entries.
+        policy: The `Policy` that it was checked under.
     """
 
     def __init__(self, note: bytes, policy: Policy) -> None:

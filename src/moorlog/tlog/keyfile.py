@@ -29,7 +29,13 @@ _SEED_BYTES = 32
 
 
 class PrivateKey:
-    """A `Signer` whose key is in memory."""
+    """A `Signer` whose key is in memory.
+
+    Get one from `generate` or `load`. `seed` is the secret that the key is derived from.
+
+    Attributes:
+        key: Its `PublicKey`.
+    """
 
     def __init__(self, name: str, seed: bytes, algorithm: Algorithm = Algorithm.ED25519) -> None:
         """Derive the key from a 32-byte `seed`. Raises `InputError` for a bad name or seed, and for ECDSA."""

@@ -72,7 +72,13 @@ def _key_id(name: str, material: bytes, algorithm: Algorithm) -> bytes:
 
 
 class PublicKey:
-    """A named key that checks signatures. `str(key)` is its vkey."""
+    """A named key that checks signatures. `str(key)` is its vkey.
+
+    Get one from `parse`. `material` is the key's raw bytes.
+
+    Attributes:
+        name: The key's name.
+    """
 
     __slots__ = ("algorithm", "id", "material", "name")
 

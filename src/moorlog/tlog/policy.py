@@ -32,7 +32,14 @@ class Group(NamedTuple):
 
 
 class Policy:
-    """A parsed policy. `quorum` names a witness or a group, and is None for `quorum none`."""
+    """Which logs and witnesses a verifier trusts, parsed from the `text` of a C2SP tlog-policy file.
+
+    Raises `InputError` if the text is malformed.
+
+    Attributes:
+        text: The text that it was parsed from.
+        quorum: The name of the witness or the group that must cosign, or None for `quorum none`.
+    """
 
     def __init__(self, text: str) -> None:
         """Parse a policy (C2SP tlog-policy, "Policy file syntax and structure").

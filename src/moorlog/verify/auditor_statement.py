@@ -23,7 +23,11 @@ _WORDS = 5
 
 
 class AuditorStatement:
-    """A key's signed word that it audits. Making one is checking the signature. `bytes(statement)` is the file."""
+    """A key's signed word that it audits. Making one is checking the signature. `bytes(statement)` is the file.
+
+    Attributes:
+        key: The auditor's `PublicKey`.
+    """
 
     def __init__(self, key: PublicKey, signature: bytes) -> None:
         """Raise `InputError` unless `key` is a cosigning key, and `signature` is its signature over its statement."""

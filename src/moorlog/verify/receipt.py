@@ -21,6 +21,12 @@ class Receipt:
     """An entry that is proven to be under a verified head. Making one is checking that proof.
 
     `bytes(receipt)` is the `.tlog-proof` file.
+
+    Attributes:
+        entry: The `Entry`.
+        index: Its place in the log, from 0.
+        path: The hashes of its inclusion proof.
+        head: The `Head` that it is proven under.
     """
 
     __slots__ = ("entry", "head", "index", "path")
@@ -59,18 +65,22 @@ class Receipt:
 
     @property
     def entry_id(self) -> str:
+        """The entry's id."""
         return self.entry.id
 
     @property
     def evidence(self) -> Evidence:
+        """The checkpoint's evidence. Raises `InputError` if the entry is no checkpoint."""
         return self.entry.checkpoint.evidence
 
     @property
     def checkpoint_id(self) -> str:
+        """The checkpoint's id. Raises `InputError` if the entry is no checkpoint."""
         return self.evidence.checkpoint_id
 
     @property
     def run_id(self) -> str:
+        """The id of the checkpoint's run. Raises `InputError` if the entry is no checkpoint."""
         return self.evidence.parent_run_id
 
     def __bytes__(self) -> bytes:

@@ -40,6 +40,13 @@ class Trust:
 
     If it has `enclave_pins`, it demands the claim `attested` of every file but a proof of absence.
     Two people have the same trust file if they have the same `fingerprint`. `str(trust)` is the file.
+
+    Attributes:
+        origin: The log's name.
+        policy: The `Policy` with the log's keys and its witnesses.
+        owner: The `PublicKey` that began the log's grants.
+        auditors: The public keys of the auditors that must have cosigned a head.
+        fingerprint: A short digest of the file, to compare with another person's.
     """
 
     def __init__(self, text: str) -> None:

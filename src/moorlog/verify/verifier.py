@@ -55,17 +55,26 @@ def verify(
 ) -> Verdict:
     """Check a receipt, a credential, a history or a case. Return the verdict, or raise `VerificationError`.
 
-    `logged`, the policy's quorum, each claim that a key or a state is given for, and each claim in
-    `require` must hold. A `Trust` in place of the policy also pins its origin, owner and auditors.
-    `origin`, `group`, `run`, `checkpoint` and `status` say what the proof must be about. Keys are `PublicKey`s,
-    vkeys or files, and an auditor may be given by its statement. `max_age` is in seconds, and `as_of` is the time
-    that the file must reach: a datetime with a zone, POSIX seconds, or text, in which a date alone means that day's
-    end in UTC. Every step of a case must have existed by `written_by`.
+    `proof` is the file's bytes, its `Path`, or an object such as a `Receipt`. `logged`, the policy's quorum, each claim
+    that a key or a state is given for, and each claim in `require` must hold. A `Trust` in place of the policy also
+    pins its origin, owner and auditors.
 
-    For a history, `state` may be a directory with one for each
-    checkpoint. A `beacon`, and a `timestamp` with its authority's root, narrow the verdict's `time`. A fraud proof
-    that holds raises `Misbehaviour`. A mistake in the arguments raises `InputError`.
-    `outcome_of` and `summary_of` put any of these errors in the words of a verdict.
+    `origin`, `group`, `run`, `checkpoint` and `status` say what the proof must be about. With `absent`, it must show
+    that there is no such run or group.
+
+    `signer` pins the keys that may have signed the entries, `owner` the key that began the log's grants, and `auditor`
+    those that must have cosigned the head. Each is a `PublicKey`, a vkey or a file, and an auditor may be given by its
+    statement.
+
+    `state` is the state that the checkpoint must anchor, and `salt` is its salt. For a history, `state` may be a
+    directory with one for each checkpoint, or for only some of them with `allow_missing`.
+
+    `max_age` is how old cosignatures may be, in seconds. `as_of` is the time that the file must reach: a datetime with
+    a zone, POSIX seconds, or text, in which a date alone means that day's end in UTC. Every step of a case must have
+    existed by `written_by`. A `beacon`, and a `timestamp` with its authority's `tsa_root`, narrow the verdict's `time`.
+
+    A fraud proof that holds raises `Misbehaviour`. A mistake in the arguments raises `InputError`. `outcome_of` and
+    `summary_of` put any of these errors in the words of a verdict.
     """
     # 1. Read what the caller demands.
     if not isinstance(policy, Policy | Trust):

@@ -1,6 +1,7 @@
 """An anchored graph does what a bare one does, and the log takes its shape."""
 
 import asyncio
+import inspect
 import operator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -256,3 +257,7 @@ def test_bad_arguments_are_named(log, log_dir, tmp_path):
         pass
     with pytest.raises(moorlog.InputError, match="is closed"):
         saver.get(THREAD)
+
+
+def test_help_shows_the_real_arguments():
+    assert list(inspect.signature(AnchoredSaver).parameters) == ["saver", "log", "verify", "prefix", "secret", "redact"]

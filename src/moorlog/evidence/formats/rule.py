@@ -31,13 +31,25 @@ class BrokenRule(MoorlogError):
 
 
 class InvalidState(BrokenRule, InputError):
-    """The state is wrong in itself, whatever came before it."""
+    """The state is wrong in itself, whatever came before it.
+
+    Attributes:
+        rule: The name of the rule that it breaks.
+        field: Where in the state it breaks it.
+        cause: What is wrong there.
+    """
 
     code = "invalid_state"
 
 
 class BadTransition(BrokenRule, Refused):
-    """The state may be valid, but it cannot come at this place in its run."""
+    """The state may be valid, but it cannot come at this place in its run.
+
+    Attributes:
+        rule: The name of the rule that the step breaks.
+        field: Where in the state it breaks it.
+        cause: What is wrong there.
+    """
 
     code = "bad_transition"
 

@@ -15,42 +15,77 @@ _FALLBACK_PHASES = ("investigating", "changed_unverified")
 
 
 class Goal(Struct, frozen=True):
-    """What the run is for, and how to tell that it got there."""
+    """What the run is for, and how to tell that it got there.
+
+    Attributes:
+        objective: What the run is to achieve.
+        acceptance: The conditions under which it has.
+    """
 
     objective: str
     acceptance: tuple[str, ...] = ()
 
 
 class Done(Struct, frozen=True):
-    """Work that need not be repeated."""
+    """Work that need not be repeated.
+
+    Attributes:
+        action: What was done.
+        evidence: What shows that it was done.
+    """
 
     action: str
     evidence: tuple[str, ...] = ()
 
 
 class Progress(Struct, frozen=True):
-    """Where the run stands."""
+    """Where the run stands.
+
+    Attributes:
+        phase: How far the work has come.
+        summary: The same in words.
+    """
 
     phase: Phase
     summary: str
 
 
 class Watch(Struct, frozen=True):
-    """Something to keep in mind, such as a risk or a constraint."""
+    """Something to keep in mind, such as a risk or a constraint.
+
+    Attributes:
+        kind: What sort of thing it is.
+        content: The thing itself, in words.
+    """
 
     kind: str
     content: str
 
 
 class Next(Struct, frozen=True, omit_defaults=True):
-    """A step still to take."""
+    """A step still to take.
+
+    Attributes:
+        action: What to do.
+        expected_result: What should come of it.
+    """
 
     action: str
     expected_result: str | None = None
 
 
 class Summary(Struct, frozen=True, kw_only=True):
-    """An execution summary. `used_fallback` is the runtime's word on how it was made, never the model's."""
+    """An execution summary. `used_fallback` is the runtime's word on how it was made, never the model's.
+
+    Attributes:
+        version: The format's version.
+        goal: What the run is for.
+        done: The work so far.
+        state: Where the run stands.
+        watch: What to keep in mind.
+        next: The steps still to take.
+        used_fallback: Whether it was made from the prompt and the tools, for lack of a valid candidate.
+    """
 
     version: int = VERSION
     goal: Goal

@@ -19,8 +19,10 @@ machines, records, forks and deletion. For example::
             await store.add(chat_id, message)
 
 `audit` and `backfill` take the same `Stored`. See docs/agents/adapters.md. tests/runtime/adapter/conformance.py
-is the suite that every adapter passes. `anchored_states` is apart from the kit, and serves the state formats.
+is the suite that every adapter passes.
 """
+
+# `anchored_states` is apart from the kit, and serves the state formats.
 
 from moorlog.runtime.adapter.auditing import ConversationProblem, ConversationReport
 from moorlog.runtime.adapter.changes import (

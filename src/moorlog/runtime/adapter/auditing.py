@@ -26,7 +26,13 @@ EventsFrom = Callable[[Stored[Any], int], Iterable[Event]]
 
 
 class ConversationProblem(NamedTuple):
-    """A conversation that is not what was anchored. `code` is the one that a load raises."""
+    """A conversation that is not what was anchored.
+
+    Attributes:
+        conversation_id: The conversation.
+        code: The code with which a load of it raises.
+        message: What is wrong, for people.
+    """
 
     conversation_id: ConversationId
     code: ProblemCode
@@ -35,13 +41,18 @@ class ConversationProblem(NamedTuple):
 
 @dataclass
 class ConversationReport:
-    """What an audit or a backfill found. All is well if there are no `problems`."""
+    """What an audit or a backfill found. All is well if there are no `problems`.
+
+    Attributes:
+        checked: How many conversations were looked at.
+        anchored: The conversations of which a backfill anchored something.
+        problems: The conversations that are not what was anchored.
+        erased: The conversations that could not be checked, since `forget` has erased their salts.
+    """
 
     checked: int = 0
-    # The conversations of which a backfill anchored something.
     anchored: list[ConversationId] = field(default_factory=list)
     problems: list[ConversationProblem] = field(default_factory=list)
-    # The conversations that could not be checked, since `forget` has erased their salts.
     erased: list[ConversationId] = field(default_factory=list)
 
     @contextmanager

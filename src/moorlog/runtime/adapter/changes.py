@@ -40,13 +40,15 @@ def packed_bytes(value: Any) -> bytes:
 
 @dataclass(frozen=True)
 class Stored(Generic[T]):
-    """What one read of a store found.
+    """What one read of a store found. Make `items` and `values` from `result` itself, and never from a second read.
 
-    `result` is the framework's own object, which the kit only hands back. Make `items` and `values` from that very
-    object, and never from a second read. `values` has all of the conversation's values, however few items were read.
-
-    `sort_key` is for a store that sorts its items, as by their times. They may then come either in the order in which
-    they were added or in a stable sort of that. The key must depend only on what is in the item's bytes.
+    Attributes:
+        result: The framework's own object, which the kit only hands back.
+        items: The items that were read, each as bytes.
+        values: All of the conversation's values by name, however few items were read.
+        sort_key: For a store that sorts its items, as by their times: is given an item's position, and returns what it
+            is sorted by. The items may then come either in the order in which they were added or in a stable sort of
+            that. The key must depend only on what is in the item's bytes.
     """
 
     result: T
@@ -59,6 +61,10 @@ class Branch(NamedTuple):
     """Stands for a conversation's id, if a store keeps several lists of items in use under that id.
 
     Each branch is checked and deleted by itself, and all are in the conversation's case.
+
+    Attributes:
+        conversation_id: The conversation's id.
+        name: The name that tells this list from its others.
     """
 
     conversation_id: str
@@ -72,7 +78,13 @@ ConversationId = str | Branch
 
 
 class Fork(NamedTuple):
-    """Says that a change goes on from the first `at` items of a conversation: its own, or another that was loaded."""
+    """Says that a change goes on from the first items of a conversation.
+
+    Attributes:
+        conversation_id: The change's own conversation, or another that was loaded.
+        at: How many of its items the change goes on from.
+        reason: Why it branches.
+    """
 
     conversation_id: ConversationId
     at: int
@@ -85,21 +97,27 @@ class Change:
 
     The kit vouches for `add` and `values`. So take them from the framework's arguments, or from a `load`, and never
     from an unchecked read of the store. A change with only `events` records something that the store does not hold.
+
+    Attributes:
+        delete: Removes every item and value, and closes the run as deleted. The id may be used again. It takes no other
+            field.
+        keep: Cuts the list to this many items. 0 clears it.
+        drop: Removes this many items from the end, or all if there are fewer.
+        add: The items to append.
+        values: The values to set. None removes one, and those that are not named stay.
+        events: What happened, for the timeline, as `schemas/records/` describes it. They are read only if there is a
+            record store, so a generator costs nothing without one. An exception from it leaves a gap in the record, and
+            stops nothing.
+        fork: Starts a run that the log shows as a fork. It changes no item: a new conversation still lists all in
+            `add`.
     """
 
-    # Removes every item and value, and closes the run as deleted. The id may be used again. It takes no other field.
     delete: bool = False
-    # Cuts the list to this many items. 0 clears it.
     keep: int | None = None
-    # Removes this many items from the end, or all if there are fewer.
     drop: int = 0
     add: Sequence[bytes] = ()
-    # The values to set. None removes one, and those that are not named stay.
     values: Mapping[str, bytes | None] = field(default_factory=dict)
-    # What happened, for the timeline: see `schemas/`, docs/agents/records.md. Read only if there is a record store,
-    # so a generator costs nothing without one. An exception from it leaves a gap in the record, and stops nothing.
     events: Iterable[Event] = ()
-    # Starts a run that the log shows as a fork. It changes no item: a new conversation still lists all in `add`.
     fork: Fork | None = None
 
     def __post_init__(self) -> None:

@@ -21,7 +21,15 @@ CanList = Callable[[ConversationId], bool]
 
 
 class WholeStore(NamedTuple):
-    """An asynchronous store, as audits and backfills need it. `moorlog conversations` takes one."""
+    """An asynchronous store, as audits and backfills need it. `moorlog conversations` takes one.
+
+    Attributes:
+        prefix: What the ids of the store's runs start with.
+        conversation_ids: The conversations that the store lists.
+        read: Is given an id, and returns that whole conversation, unchecked.
+        events_from: Is given a whole conversation and a position, and returns the events of the items from there on.
+        can_list: Is given an id, perhaps as keyed hashes, and says whether the store would list it if it had it.
+    """
 
     prefix: str
     conversation_ids: Iterable[ConversationId]

@@ -13,12 +13,18 @@ _PROBLEMS_SHOWN = 10
 
 
 class ImportReport(NamedTuple):
-    """What an import did. `skipped` counts the records that were repeats, or were in the log already."""
+    """What an import did.
+
+    Attributes:
+        imported: How many records were logged.
+        skipped: How many were repeats, or were in the log already.
+        warnings: What looked wrong, and did not stop the import.
+        problems: With `skip_invalid`, why runs were left out.
+    """
 
     imported: int
     skipped: int
     warnings: list[str]
-    # With `skip_invalid`: why runs were left out.
     problems: list[str]
 
 

@@ -20,6 +20,17 @@ class EnclaveKey:
     """A `Signer` for `connect(key=...)`. Each checkpoint that it signs names its `quote` and its `policy`.
 
     It is new each time and cannot be saved, so the log's owner must grant each `key`.
+
+    `name` is the writer's name, and `origin` the log's. `policy` is what this code enforces: a digest, or a state to
+    digest. The quote is kept in `records`, from which cases take it. `collateral` is JSON as bytes or a file, or a
+    function that returns it for a quote. `get_quote` returns a quote that holds the 64 bytes it is given. Raises
+    `VerificationError` if the quote does not hold now, under Intel's root or `test_root`.
+
+    Attributes:
+        key: The public key, for the owner to grant.
+        origin: The log that the key was made for.
+        policy: The policy's digest.
+        quote: The enclave's quote.
     """
 
     def __init__(
@@ -33,12 +44,6 @@ class EnclaveKey:
         get_quote: Callable[[bytes], bytes] = tsm_quote,
         test_root: Given | None = None,
     ) -> None:
-        """Make a key for the log `origin`, get its quote, and keep that in `records`, from which cases take it.
-
-        `policy` is what this code enforces: a digest, or a state to digest. `collateral` is JSON as bytes or a file,
-        or a function that returns it for a quote. `get_quote` returns a quote that holds the 64 bytes it is given.
-        Raises `VerificationError` if the quote does not hold now, under Intel's root or `test_root`.
-        """
         policy_digest = optional_digest(policy)
         if not policy_digest:
             raise InputError("an enclave's key takes the policy that its code enforces, or that policy's digest")

@@ -25,21 +25,30 @@ logger = logging.getLogger("moorlog")
 
 
 class ForgottenRun(msgspec.Struct, frozen=True):
-    """A run whose records and salts are erased."""
+    """A run whose records and salts are erased.
+
+    Attributes:
+        run_id: The run's id.
+        declaration: The run that declares the erasure, or None if no entry of this run ever reached the log.
+    """
 
     run_id: str
-    # The run that declares the erasure, or None if no entry of this run ever reached the log.
     declaration: str | None
 
 
 class Forgotten(msgspec.Struct, frozen=True):
-    """What `forget` erased or, in a dry run, would erase."""
+    """What `forget` erased or, in a dry run, would erase.
+
+    Attributes:
+        dry_run: Whether this was a dry run, which erases nothing.
+        runs: The runs whose records and salts are erased.
+        skipped: The ids of runs that are old enough, and that this key may not erase.
+        outboxes: The directories of the outboxes that were searched.
+    """
 
     dry_run: bool
     runs: list[ForgottenRun]
-    # The ids of runs that are old enough, and that this key may not erase.
     skipped: list[str]
-    # The directories of the outboxes that were searched.
     outboxes: list[str]
 
 

@@ -1,8 +1,7 @@
-"""Anchoring the sessions of Google's Agent Development Kit (ADK).
+"""Anchoring the sessions of Google's Agent Development Kit (ADK). Give the runner an `AnchoredSessionService`."""
 
-`service` is what the runner calls. `store` names and reads what a session service holds, `encoding` turns that into
-bytes for the adapter kit, `events` words the records, and `stores` has audit and backfill.
-"""
+# `service` is what the runner calls. `store` names and reads what a session service holds, `encoding` turns that into
+# bytes for the adapter kit, `events` words the records, and `stores` has audit and backfill.
 
 from importlib.util import find_spec
 

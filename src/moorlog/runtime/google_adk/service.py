@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import update_wrapper
 from itertools import chain
 from typing import Any, Self, cast
 
@@ -62,6 +63,10 @@ class AnchoredSessionService(BaseSessionService):
 
     A load raises `VerificationError` if the store was changed. Making one raises `Unsupported` for a service that
     changes its sessions by itself. `list_sessions` checks nothing, and nor does the wrapped `service`.
+
+    Attributes:
+        service: The wrapped service.
+        approver: Who answers confirmations, or a function that says so.
     """
 
     def __new__(cls, service: BaseSessionService, *arguments: Any, **options: Any) -> Self:
@@ -87,6 +92,9 @@ class AnchoredSessionService(BaseSessionService):
         self.service = service
         self.conversations = Conversations(log, prefix=prefix, secret=secret, redact=redact)
         self.approver = approver
+
+    # `help()` and the Python reference show the arguments of `__new__`, so it points them to the real ones.
+    update_wrapper(__new__, __init__, assigned=["__annotations__"])
 
     def group(self, *, app_name: str, user_id: str, session_id: str) -> str:
         """Return the group that holds all of a session's runs, as `log.case` and `moorlog forget` take it."""

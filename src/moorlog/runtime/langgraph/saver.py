@@ -5,7 +5,7 @@ import builtins
 import copy
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any, NamedTuple, Self, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -74,6 +74,12 @@ class AnchoredSaver(BaseCheckpointSaver[Any]):
 
     A load raises `VerificationError` with the code "modified", "missing" or "unanchored" if the store differs from
     what was anchored. With `verify=False`, checkpoints are anchored but not checked.
+
+    It has the methods of LangGraph's `BaseCheckpointSaver`. Of the optional ones, such as `prune`, it has those that
+    the wrapped saver has.
+
+    Attributes:
+        saver: The wrapped checkpointer. What is read through it is not checked.
     """
 
     def __new__(cls, saver: Saver | None = None, *arguments: Any, **options: Any) -> Self:
@@ -111,6 +117,9 @@ class AnchoredSaver(BaseCheckpointSaver[Any]):
             log = AsyncOutbox(log)
         self._async_outbox = log if isinstance(log, AsyncOutbox) else None
         self._parts = opened_with_outbox(log, partial(_open_parts, self._store, verify, redact))
+
+    # `help()` and the Python reference show the arguments of `__new__`, so it points them to the real ones.
+    update_wrapper(__new__, __init__, assigned=["__annotations__"])
 
     @property
     def outbox(self) -> Outbox:

@@ -1,8 +1,7 @@
-"""Anchoring the sessions of the OpenAI Agents SDK.
+"""Anchoring the sessions of the OpenAI Agents SDK. Give the runner an `AnchoredSession`."""
 
-`session` is what the runner calls. `store` translates each read and write for the adapter kit, `events` words the
-records, and `stores` has audit and backfill.
-"""
+# `session` is what the runner calls. `store` translates each read and write for the adapter kit, `events` words the
+# records, and `stores` has audit and backfill.
 
 from importlib.util import find_spec
 

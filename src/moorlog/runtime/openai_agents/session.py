@@ -24,6 +24,10 @@ class AnchoredSession(SessionABC):
 
     A load raises `VerificationError` if the store was changed. Making one raises `Unsupported` for a session that
     changes its items by itself. Other attributes are the wrapped session's, and what those read is not checked.
+
+    Attributes:
+        session_id: The wrapped session's id.
+        approver: Who answered the approvals of the run that is resumed next, or None.
     """
 
     def __init__(
@@ -58,6 +62,7 @@ class AnchoredSession(SessionABC):
 
     @property
     def session_settings(self) -> Any:
+        """The wrapped session's settings, which may be set here too."""
         return self._session.session_settings
 
     @session_settings.setter

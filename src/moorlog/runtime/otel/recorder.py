@@ -35,6 +35,9 @@ class SpanRecorder(SpanProcessor):
 
     Raises `InputError` if the log has no record store, the provider is not the SDK's, or the prefix or the secret is
     unusable. Later calls neither raise nor wait for a disk or the log, except that `force_flush` and `shutdown` wait.
+
+    Attributes:
+        outbox: The `Outbox` in which its entries wait.
     """
 
     def __init__(

@@ -1,8 +1,7 @@
-"""Anchoring without waiting for the log.
+"""Anchoring without waiting for the log. Start with `Outbox`."""
 
-`outbox` is what users call, with its twin in `aio`, and `queue_writer` is what runs and frameworks' adapters call. Both
-keep their entries in `queue`, from which `sender` delivers them.
-"""
+# `outbox` is what users call, with its twin in `aio`, and `queue_writer` is what runs and frameworks' adapters call.
+# Both keep their entries in `queue`, from which `sender` delivers them.
 
 from moorlog.runtime.outbox.aio import AsyncOutbox, AsyncQueuedRun
 from moorlog.runtime.outbox.outbox import Outbox

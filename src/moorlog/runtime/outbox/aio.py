@@ -28,6 +28,7 @@ class AsyncQueuedRun(Twin):
 
     @property
     def id(self) -> str:
+        """The run's id."""
         return str(self._blocking.id)
 
     async def tip(self) -> Tip | None:

@@ -9,7 +9,15 @@ from moorlog.runtime.outbox.stored_runs import QueuedEntry, StoredRuns
 
 
 class Refusal(msgspec.Struct, frozen=True):
-    """An entry that the log refused. `held` counts it and those that wait behind it."""
+    """An entry that the log refused.
+
+    Attributes:
+        run_id: The entry's run.
+        checkpoint_id: The entry's checkpoint id.
+        code: The refusal's error code.
+        message: The log's reason, for people.
+        held: How many entries it holds back, itself included.
+    """
 
     run_id: str
     checkpoint_id: str

@@ -47,6 +47,17 @@ class Outbox:
     Raises `InputError` if the directory is the outbox of another log or writer.
 
     Its calls block, whichever kind of connection it is given. On an event loop, use `AsyncOutbox`.
+
+    `path` is by default a directory in the user's state directory. Once `max_backlog` entries wait, a further
+    checkpoint raises `Unavailable`.
+
+    Attributes:
+        log: The blocking `Log` that it delivers to.
+        path: Its directory.
+        writer: The name of the key that signs its entries.
+        wait: The receipt that each checkpoint waits for, or None.
+        max_backlog: The most entries that may wait.
+        patience: The most seconds that a look-up in the log may take.
     """
 
     def __init__(

@@ -24,7 +24,11 @@ _ENTRY_ID_LENGTH = 64
 
 
 class QueuedRun:
-    """Chains checkpoints onto the outbox's tip of a run. Threads and processes that share it take turns."""
+    """Chains checkpoints onto the outbox's tip of a run. Threads and processes that share it take turns.
+
+    Attributes:
+        id: The run's id.
+    """
 
     def __init__(
         self, writer: QueueWriter, run_id: str, source: Entry | None = None, reason: ForkReason | None = None

@@ -18,7 +18,16 @@ from moorlog.verify.receipt import Receipt
 
 
 class Backlog(msgspec.Struct, frozen=True):
-    """What the log does not have yet. `error` is why the last delivery failed, if it did."""
+    """What the log does not have yet of an outbox's entries.
+
+    Attributes:
+        queued: How many entries wait to be delivered.
+        held: How many are refused, or wait behind one that is.
+        logged: How many have a receipt here.
+        oldest_seconds: The age of the oldest queued entry, or None if none is queued.
+        refusals: The entries that the log refused.
+        error: Why the last delivery failed, if it did.
+    """
 
     queued: int
     held: int

@@ -19,7 +19,13 @@ _TRUNCATED = "…[truncated]"
 
 
 class FramedAnswer(NamedTuple):
-    """The text to give as the result of the tool call with this id and name."""
+    """The result to give for one pending tool call.
+
+    Attributes:
+        id: The call's id.
+        name: The tool's name.
+        text: The text to give as its result.
+    """
 
     id: str
     name: str

@@ -17,13 +17,23 @@ from moorlog.verify.receipt import Receipt
 
 
 class Token(msgspec.Struct, frozen=True):
-    """The right to claim one save. Its generation is that entry's index in the log, which nothing else ever has."""
+    """The right to claim one save.
+
+    Attributes:
+        generation: The index of the save's entry in the log, which nothing else ever has.
+    """
 
     generation: int
 
 
 class Parked(NamedTuple):
-    """A saved envelope, the token that claims it, and the proof that it is in the log."""
+    """A conversation that is parked.
+
+    Attributes:
+        envelope: The saved envelope.
+        token: The token that claims it.
+        receipt: The proof that the save is in the log.
+    """
 
     envelope: Envelope
     token: Token
@@ -39,6 +49,7 @@ class TokenMismatch(Refused):
 class ParkedStore:
     """Stores parked conversations by key, and lets each be claimed once.
 
+    `log` anchors the envelopes. `states` keeps them, and is a `StateStore` or the directory of one.
     Threads and processes that share a writer's name and a state store may share its keys.
     """
 

@@ -1,8 +1,7 @@
-"""Anchoring the conversation stores of Pydantic AI.
+"""Anchoring the conversation stores of Pydantic AI. Wrap one in an `AnchoredConversationStore`."""
 
-`store` is what an application calls. `operation` translates each read and write for the adapter kit, `content` says
-what is anchored, `events` words the records, and `stores` has audit and backfill.
-"""
+# `store` is what an application calls. `operation` translates each read and write for the adapter kit, `content` says
+# what is anchored, `events` words the records, and `stores` has audit and backfill.
 
 from importlib.util import find_spec
 

@@ -31,6 +31,9 @@ class RecordStore:
 
     Raises `InputError` if the location cannot be used or, without `create`, is a directory that does not exist.
     Its methods raise `Unavailable` if the disk or the bucket fails.
+
+    Attributes:
+        name: The absolute path, or the URL.
     """
 
     def __init__(self, location: StrPath, *, create: bool = True) -> None:
@@ -41,7 +44,6 @@ class RecordStore:
             self._location = BucketLocation(location)
         else:
             self._location = DirectoryLocation(Path(location), create=create)
-        # The absolute path, or the URL.
         self.name = self._location.name
         self.quotes = QuoteStore(self._location)
 

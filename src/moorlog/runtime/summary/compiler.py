@@ -18,13 +18,23 @@ _PREAMBLE = (
 
 
 class ToolUse(NamedTuple):
-    """A tool was called. It may have changed something, even if no result came."""
+    """A tool was called. It may have changed something, even if no result came.
+
+    Attributes:
+        name: The tool's name.
+    """
 
     name: str
 
 
 class ToolResult(NamedTuple):
-    """What a tool returned."""
+    """What a tool returned.
+
+    Attributes:
+        name: The tool's name.
+        content: What it returned, as text.
+        failed: Whether the call failed.
+    """
 
     name: str
     content: str

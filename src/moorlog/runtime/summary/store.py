@@ -21,7 +21,10 @@ from moorlog.verify.receipt import Receipt
 
 
 class SummaryStore:
-    """Keeps and anchors summaries, and gives them back checked against the log."""
+    """Keeps and anchors summaries, and gives them back checked against the log.
+
+    `log` anchors the summaries. `states` keeps them, and is a `StateStore` or the directory of one.
+    """
 
     def __init__(self, log: Log, states: StateStore | StrPath) -> None:
         self._anchored = AnchoredStates(log, states)

@@ -26,14 +26,18 @@ class Checkpointer(Protocol[T_co]):
     """A `Run`, or anything else with its `checkpoint` method."""
 
     @property
-    def checkpoint(self) -> Callable[..., T_co]: ...
+    def checkpoint(self) -> Callable[..., T_co]:
+        """The method that is given the state's digest, and any further options."""
 
 
 class Instance:
     """An instance of a module, made by a `Program`. Threads may share one: calls and captures take turns.
 
-    `exports` holds the exported memories, globals and tables, for use with `store`. Functions are reached
-    through `call` alone, so that a capture knows when one is running.
+    Functions are reached through `call` alone, so that a capture knows when one is running.
+
+    Attributes:
+        store: The instance's `wasmtime.Store`.
+        exports: The exported memories, globals and tables by name, for use with `store`.
     """
 
     def __init__(

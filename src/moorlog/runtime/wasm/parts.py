@@ -32,9 +32,11 @@ _FOREIGN_FUNCTION = "a function from outside the module"
 class HostState(Protocol):
     """What the host keeps behind some imports. Right after `load(data)`, `save()` must give `data`."""
 
-    def save(self) -> bytes: ...
+    def save(self) -> bytes:
+        """Return the state as bytes, which go into the snapshot."""
 
-    def load(self, data: bytes) -> None: ...
+    def load(self, data: bytes) -> None:
+        """Replace the state with one that `save` returned."""
 
 
 class Accessors:

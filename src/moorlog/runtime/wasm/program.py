@@ -32,7 +32,13 @@ _COMPONENT_LAYER = b"\1\0"
 
 
 class Setup(TypedDict, total=False):
-    """What surrounds an instance: its store, the linker that gives it its imports, and the state behind them."""
+    """The keyword arguments that say what surrounds an instance. All are optional.
+
+    Attributes:
+        store: The store to make it in.
+        linker: The linker that gives it its imports.
+        host: By pattern, the state behind the imported functions that match.
+    """
 
     store: wasmtime.Store
     linker: wasmtime.Linker
@@ -45,6 +51,9 @@ class Program:
     moorlog cannot see what state lies behind an imported function, so each one must match a pattern. A pattern in
     `external` declares that the function keeps nothing that a restore needs. A pattern in an instance's `host` gives
     the state, which goes into the snapshot. Patterns are `module.name`, with `*` for any text.
+
+    Attributes:
+        engine: The `wasmtime.Engine` that compiles it: the one given, or a new one.
     """
 
     def __init__(self, module: Source, *, engine: wasmtime.Engine | None = None, external: Iterable[str] = ()) -> None:

@@ -19,6 +19,13 @@ _TOKEN_SCHEME = {
 }
 
 
+def without_attributes(docstring: str) -> str:
+    """Return a model's docstring as a schema's description. Its list of attributes is for readers of Python."""
+    # Before 0.23, msgspec keeps a docstring's indentation, which Markdown would show as code.
+    description, _, _ = inspect.cleandoc(docstring).partition("\n\nAttributes:")
+    return description
+
+
 def describe(title: str, routes: Sequence[Route], extra_types: Sequence[type] = ()) -> dict[str, Any]:
     """Return the OpenAPI 3.1 document of `routes`. It also has the schemas of `extra_types`, which no route names."""
     answer_types = [route.answer for route in routes if not isinstance(route.answer, str)]
@@ -27,8 +34,7 @@ def describe(title: str, routes: Sequence[Route], extra_types: Sequence[type] = 
     schemas = dict(zip(types, references, strict=True))
     for definition in definitions.values():
         if "description" in definition:
-            # Before 0.23, msgspec keeps a docstring's indentation, which Markdown would show as code.
-            definition["description"] = inspect.cleandoc(definition["description"])
+            definition["description"] = without_attributes(definition["description"])
 
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:

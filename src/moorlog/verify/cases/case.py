@@ -25,28 +25,45 @@ from moorlog.verify.verdict import Role
 
 
 class CaseRun(NamedTuple):
-    """One run of a case."""
+    """One run of a case.
+
+    Attributes:
+        run_id: The run's id.
+        role: Why the case holds it: it is a `member` of the group, the sender `included` it, or it is a `source` that a
+            member forked.
+        checkpoints: All of a member or an included run. Of a source, only those up to the last one that was forked.
+        length: How many checkpoints the log's seal gives it.
+        branch_count: How many branches the log's index gives it.
+        branch_ids: For a member, the entry id of each branch's first entry, if the case lists branches.
+        fork_source: The checkpoint that it forked, or None.
+    """
 
     run_id: str
     role: Role
-    # All of a member or an included run. Of a source, only those up to the last one that was forked.
     checkpoints: list[LoggedEntry]
-    # How many checkpoints the seal gives it, and how many branches the index does.
     length: int
     branch_count: int
-    # For a member, the entry id of each branch's first entry, if the case lists branches.
     branch_ids: list[str]
-    # The checkpoint that it forked, if any.
     fork_source: LoggedEntry | None
 
 
 class Case:
     """A group of runs as a log's index and seal give it. Making one is checking that the file holds all of them.
 
-    `runs` are the group's `members`, the runs that the sender included, and those that a member forked, in the order
-    in which they started. `checkpoints` are all the file's, ancestry too, in the log's order. `earlier_heads` are
-    those that the policy accepts. `records.of(checkpoint)` is what the file holds of a step's record. `bytes(case)`
-    is the file. Whether anyone but the operator vouches for the index is a question for `moorlog.verify`.
+    `data` is the file, which `bytes(case)` gives back. Whether anyone but the operator vouches for the index is a
+    question for `moorlog.verify`.
+
+    Attributes:
+        group: The group, such as `order/17/`.
+        head: The `Head` under which all of it is proven.
+        runs: A `CaseRun` for each member, each run that the sender included, and each that a member forked, in the
+            order in which they started.
+        members: Those of `runs` that are in the group.
+        checkpoints: A `LoggedEntry` for each checkpoint in the file, ancestry too, in the log's order.
+        grants: A `LoggedEntry` for each entry of the grant chain.
+        earlier_heads: The file's earlier heads that the policy accepts. They date the steps.
+        records: What the file holds of the steps' records. `records.of(checkpoint)` has a step's `status` and, if it is
+            disclosed, its record as `opened.as_json()`.
     """
 
     def __init__(self, data: bytes, policy: Policy) -> None:

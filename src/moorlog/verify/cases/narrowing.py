@@ -32,18 +32,31 @@ _MIN_UNIQUE_LENGTH = 12
 
 
 class WithheldField(NamedTuple):
-    """A field that was withheld: the step whose record has it, and its JSONPath there."""
+    """A field that was withheld.
+
+    Attributes:
+        checkpoint_id: The step whose record has it.
+        path: Its JSONPath in that record.
+    """
 
     checkpoint_id: str
     path: str
 
 
 class Narrowed(NamedTuple):
-    """A case file with fewer fields. `bytes()` gives the file, and `withheld` has the fields that this took out."""
+    """A case file with fewer fields, as `narrow` returns it.
+
+    Attributes:
+        data: The file, which `bytes(narrowed)` gives too.
+        withheld: The fields that this narrowing took out.
+        record_count: How many records the file discloses.
+        disclosed_names: The names of the fields that those still show.
+        warnings: Sentences to read before sending the file, such as that a withheld value can still be read elsewhere
+            in it.
+    """
 
     data: bytes
     withheld: list[WithheldField]
-    # How many records the file discloses, and the names of the fields that they still show.
     record_count: int
     disclosed_names: list[str]
     warnings: list[str]

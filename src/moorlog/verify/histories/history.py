@@ -18,9 +18,17 @@ from moorlog.verify.seals import check_end, checking, sealed_root
 class History:
     """A run as a log's seal gives it. Making one is checking that: `logged`, `sealed` and, if whole, `linked`.
 
-    `checkpoints` are the run's own entries: all of them, only the tip if `latest`, and none if the log has no
-    such run. `ancestry` leads from the root run to the checkpoint that it forked. `bytes(history)` is the file.
-    If it is `with_inputs`, `inputs` are all the other checkpoints that the run came from.
+    `data` is the file, which `bytes(history)` gives back. Each list holds `LoggedEntry` items.
+
+    Attributes:
+        run_id: The run's id.
+        head: The `Head` under which all of it is proven.
+        latest: Whether the file is of the run's tip alone.
+        with_inputs: Whether it also holds all that the run came from.
+        checkpoints: The run's own entries: all of them, only the tip if `latest`, and none if the log has no such run.
+        ancestry: The checkpoints that lead from the root run to the one that this run forked.
+        inputs: If it is `with_inputs`, all the other checkpoints that the run came from.
+        grants: The grant chain.
     """
 
     def __init__(self, data: bytes, policy: Policy) -> None:

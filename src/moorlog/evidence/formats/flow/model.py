@@ -111,7 +111,22 @@ class Profile(TypedDict):
 
 
 class FlowCheckpoint(TypedDict):
-    """One version of a flow run."""
+    """One version of a flow run.
+
+    Attributes:
+        schemaVersion: The format's name.
+        instanceId: The id of the flow's instance. It never changes.
+        runId: The flow run's id within that instance. It never changes.
+        definition: The flow's definition. It never changes.
+        version: This version's number, from 0.
+        input: What the run was started with. It never changes.
+        config: The run's configuration. It never changes.
+        state: The run's state.
+        output: The run's output so far.
+        controllerSidecars: What the flow's controller keeps, such as a data workflow's `status`.
+        nodeSidecars: What is kept for the flow's nodes.
+        profile: The flow's `kind`, and the parts that depend on it: `snapshot`, `runGraph` and `ai`.
+    """
 
     schemaVersion: Literal["depa.flow-run-checkpoint/v1"]
     instanceId: _Name

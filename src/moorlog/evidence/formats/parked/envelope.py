@@ -28,7 +28,13 @@ _RAW_FIELDS = ("provider_state", "loop_state", "input_json")
 
 
 class PendingToolCall(Struct, frozen=True):
-    """A tool call that waits for a person's answer."""
+    """A tool call that waits for a person's answer.
+
+    Attributes:
+        id: The call's id, which is required.
+        name: The tool's name.
+        input_json: The call's arguments, as JSON text in bytes.
+    """
 
     id: str = ""
     name: str = ""
@@ -39,7 +45,27 @@ class PendingToolCall(Struct, frozen=True):
 
 
 class Envelope(Struct, frozen=True, kw_only=True):
-    """All that is needed to resume a conversation on the same provider, model and configuration."""
+    """All that is needed to resume a conversation on the same provider, model and configuration.
+
+    Attributes:
+        version: The format's version, which must be 1.
+        provider: The model's provider. `check_resumable` compares it.
+        model: The model's name. `check_resumable` compares it.
+        sdk_version: The version of the provider's SDK, which is not compared.
+        config_digest: What `config_digest` gave for the configuration. It is required, and is compared.
+        reconciler_key: The application's key for the conversation.
+        run_id: The application's own id for the run.
+        turn: The turn at which the conversation was parked.
+        remaining_turns: How many turns it has left, which must be above 0.
+        reason: Why it was parked.
+        pending_tool_calls: The calls that wait for an answer. There must be at least one.
+        provider_state: The provider's state of the conversation, as JSON text in bytes. It is required.
+        loop_state: The agent loop's own state, as JSON text in bytes.
+        state_ref: The application's reference to any state that is kept elsewhere.
+        trace_id: The id of the conversation's trace.
+        deadline: The time after which it cannot be resumed. It is RFC 3339 text, so that its nanoseconds and offset
+            survive.
+    """
 
     version: _Int64 = VERSION
     provider: str = ""
@@ -56,7 +82,6 @@ class Envelope(Struct, frozen=True, kw_only=True):
     loop_state: RawJSON = b""
     state_ref: str = ""
     trace_id: str = ""
-    # RFC 3339 text, so that its nanoseconds and offset survive.
     deadline: _Time | None = None
 
     def __post_init__(self) -> None:
@@ -103,7 +128,11 @@ class Envelope(Struct, frozen=True, kw_only=True):
 
 
 class Suspension(Envelope, frozen=True, kw_only=True):
-    """An envelope, with the question that is put to a person."""
+    """An envelope, with the question that is put to a person.
+
+    Attributes:
+        question: The question. The other fields are those of `Envelope`.
+    """
 
     question: str = ""
 
