@@ -265,6 +265,21 @@ class Conformance:
         driver.set_rows("chat", rows)
         assert refusal(driver, "chat") == "modified"
 
+    def test_only_accept_anchors_a_deleted_chat_that_was_put_back(self, any_site):
+        driver = any_site.machine()
+        talk(driver, "chat", "one")
+        rows = driver.rows("chat")
+        asyncio.run(driver.delete("chat"))
+        driver.outbox.flush()
+        talk(any_site.bare(), "chat", "one")
+        driver.set_rows("chat", rows)
+        for machine in (driver, any_site.machine("new")):
+            report = asyncio.run(machine.backfill(["chat"], accept=False))
+            assert "deleted" in report.problems[0].message
+            assert refusal(machine, "chat") == "unanchored"
+        assert not asyncio.run(driver.backfill(["chat"], accept=True)).problems
+        assert texts(any_site.machine("newer"), "chat") == said("one")
+
     def test_a_case_shows_the_work_once(self, site):
         driver = site.machine()
         talk(driver, "chat", "first words")

@@ -105,3 +105,29 @@ def test_remembered_digests_are_those_of_the_items():
     many = [b"%d" % number for number in range(20)]
     for items in ([b"ab", b"c"], [b"ab", b"c", b"d"], [b"a", b"bc", b"d"], [b"a"], [], many[:15], many, many[::-1]):
         assert digester.content(Stored(None, items), is_whole=True).items == digester.items(items)
+
+
+@pytest.mark.parametrize(
+    ("changes", "found", "is_restored"),
+    [
+        ([{"add": "ab"}], "aba", False),
+        ([{"add": "ab"}, {"resets": True}], "c", True),
+        ([{"add": "ab"}, {"keep": 0}], "ab", True),
+        ([{"add": "aba"}, {"drop": 1}], "aba", True),
+        ([{"add": "ab"}, {"drop": 1}], "ac", False),
+        ([{"add": "ab"}, {"resets": True}, {"add": "a"}], "ac", False),
+        ([{"add": "ab"}, {"resets": True, "add": "ab"}], "aba", False),
+        ([{"add": "a"}, {"add": "b", "is_uncertain": True}, {"never": ("1",)}], "ab", False),
+    ],
+)
+def test_what_was_removed_and_is_back_is_told_from_what_was_never_anchored(changes, found, is_restored):
+    def digests(letters):
+        return [letter.encode() * 32 for letter in letters]
+
+    history = History()
+    for number, change in enumerate(changes):
+        fields = change | {"add": tuple(digests(change.get("add", "")))}
+        history.add([Step(str(number), tuple(history.newest), **fields)])
+    content = Content(digests(found), {})
+    assert history.difference(content).code == "unanchored"
+    assert history.is_restored(content) is is_restored

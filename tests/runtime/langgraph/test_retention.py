@@ -1,6 +1,8 @@
 """Rows that were deleted on purpose, and rows whose anchors were lost with their machine."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
@@ -8,6 +10,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.types import Command
 
 import moorlog
+from moorlog.runtime.langgraph import load
 from moorlog.runtime.langgraph.audit.comparison import Comparison
 from tests.runtime.langgraph.graphs import THREAD, line, sql
 
@@ -44,6 +47,36 @@ def test_a_deleted_thread_is_declared_once_and_can_start_again(saver, store, sql
     assert [run("declare-deleted", "--thread", "t")["declared"] for _ in range(2)] == [6, 0]
     assert audit() == []
     assert line(saver, "a").invoke({"log": []}, THREAD) == {"log": ["a"]}
+
+
+@pytest.mark.parametrize("flags", [(), ("--thread", "t")])
+@pytest.mark.parametrize("is_whole_thread", [True, False])
+def test_only_accept_anchors_what_was_deleted_and_put_back(
+    is_whole_thread, flags, saver, sqlite, store, ids, run, audit, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(load, "GRACE_SECONDS", 0)
+    with closing(sqlite3.connect(tmp_path / "backup")) as backup:
+        sqlite.conn.backup(backup)
+        if is_whole_thread:
+            saver.delete_thread("t")
+        else:
+            sql(store, "DELETE FROM checkpoints WHERE thread_id = 't' AND checkpoint_id < ?", ids[2])
+            saver.declare_deleted("t", before=ids[2])
+        saver.flush()
+        backup.backup(sqlite.conn)
+    restored = audit(code=1)
+    assert len(restored) == (6 if is_whole_thread else 2)
+    report = run("backfill", *flags, code=1)
+    assert report["anchored"] == report["changes"] == 0 and "deleted" in report["problems"][0]["detail"]
+    assert audit(code=1) == restored
+    assert run("backfill", *flags, "--accept")["problems"] == audit() == []
+
+
+def test_a_new_thread_under_a_deleted_ones_id_needs_no_accept(saver, sqlite, run, audit):
+    saver.delete_thread("t")
+    saver.flush()
+    line(sqlite, "a").invoke({"log": []}, THREAD)
+    assert run("backfill")["anchored"] == 3 and audit() == []
 
 
 def test_only_what_the_job_names_is_declared(saver, store, ids, run, audit):

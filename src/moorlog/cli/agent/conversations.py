@@ -71,7 +71,7 @@ def audit(
 def backfill(
     store: StoreArgument,
     log: options.LogOption,
-    accept: Annotated[bool, Option("--accept", help="Also anchor modified and missing ones as they are.")] = False,
+    accept: Annotated[bool, Option("--accept", help="Also anchor modified, missing and restored ones.")] = False,
     secret: options.NameSecretOption = None,
     records: options.RecordsOption = None,
     omit: options.OmitOption = None,

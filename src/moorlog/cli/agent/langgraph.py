@@ -44,7 +44,7 @@ def backfill(
     store: StoreArgument,
     log: options.LogOption,
     accept: Annotated[
-        bool, Option("--accept", help="Also anchor modified checkpoints as they are, and missing ones as removed.")
+        bool, Option("--accept", help="Also anchor modified and restored checkpoints, and missing ones as removed.")
     ] = False,
     prefix: PrefixOption = "langgraph/",
     secret: options.NameSecretOption = None,

@@ -127,11 +127,12 @@ def backfill_one(
         if history.explain(found, history.steps) is not None:
             return False
         difference = history.difference(found)
-        if difference.code != "unanchored" and not accept:
+        is_only_unanchored = difference.code == "unanchored" and not history.is_restored(found)
+        if not is_only_unanchored and not accept:
             return ConversationProblem(conversation_id, *difference)
 
         def events() -> Iterable[Event]:
-            if difference.code == "unanchored":
+            if is_only_unanchored:
                 yield from events_from(stored, len(history.likeliest_content().items))
                 return
             message = f"The conversation was accepted as the store then held it, though {difference.message}."

@@ -1,5 +1,6 @@
 """All the steps that are known of one conversation, and what its store must therefore hold. Pure."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
@@ -99,9 +100,32 @@ class History:
         is_new = not anchored.items and not anchored.values
         if anchored.values != found.values and not is_new:
             return Difference("modified", "what is stored beside its items is not what was anchored")
+        if self.is_restored(found):
+            return Difference("unanchored", "it was deleted or cut short, and what went is in the store again")
         if is_new:
-            return Difference("unanchored", "none of it was anchored, or it was deleted")
+            return Difference("unanchored", "none of it was anchored")
         return Difference("unanchored", f"it has {len(found.items) - shared:,} more than its anchored {anchored_count}")
+
+    def is_restored(self, found: Content) -> bool:
+        """Return whether a conversation that goes on past what was anchored may hold something that a step removed.
+
+        Any content counts if the conversation stands deleted, since the digests of what it held may be erased.
+        """
+        anchored = self.likeliest_content()
+        never_taken = {step_id for step in self.steps.values() for step_id in step.never}
+        taken = [step for step in self.steps.values() if step.id not in never_taken]
+        if not anchored.items and not anchored.values and any(step.resets for step in taken):
+            return True
+        ever_added: Counter[bytes] = Counter()
+        for step in taken:
+            if step.resets:
+                # A backfill lists again the items that it keeps.
+                ever_added |= Counter(step.add)
+            else:
+                ever_added.update(step.add)
+        removed = ever_added - Counter(anchored.items)
+        further_items = found.unsorted(anchored.items).items[len(anchored.items) :]
+        return any(digest in removed for digest in further_items)
 
     def _replay(self) -> None:
         if not self.needs_replay:

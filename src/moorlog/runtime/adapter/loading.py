@@ -111,7 +111,7 @@ def _refusal(tracked: Tracked, conversation_id: ConversationId, found: Content) 
     code, message = tracked.history.difference(found)
     if tracked.silence is not None and tracked.history.is_continued_by(found):
         return Unavailable(f"only the log can vouch for the conversation {conversation_id!r}: {tracked.silence}")
-    if code == "unanchored":
+    if code == "unanchored" and not tracked.history.is_restored(found):
         advice = "flush the outbox of the machine that wrote it or, if you trust the store, backfill it"
     else:
         advice = "restore the store or, if you meant the change, backfill it and accept that"

@@ -91,8 +91,8 @@ def backfill(
     """Anchor the conversations, and the ends of conversations, that the log lacks, and wait until they are logged.
 
     This vouches for whatever the store holds, so nothing else may write to those conversations meanwhile. One that is
-    modified or missing is reported, or with `accept` is anchored as it now is. Records are marked as backfilled.
-    Raises `Unavailable` if the log is silent.
+    modified, missing, or back after a deletion is reported, or with `accept` is anchored as it now is. Records are
+    marked as backfilled. Raises `Unavailable` if the log is silent.
     """
     report = run_blocking(_backfill(conversations, conversation_ids, Reader(read), events_from, accept))
     conversations.flush()

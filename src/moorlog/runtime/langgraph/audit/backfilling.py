@@ -7,6 +7,7 @@ from moorlog.runtime.adapter.events import Redact
 from moorlog.runtime.langgraph import load
 from moorlog.runtime.langgraph.audit.comparison import Comparison, Difference
 from moorlog.runtime.langgraph.audit.report import Progress, StoreReport
+from moorlog.runtime.langgraph.audit.restored import RESTORED, restored_rows
 from moorlog.runtime.langgraph.audit.rows import Row
 from moorlog.runtime.langgraph.databases import SaverDatabase
 from moorlog.runtime.langgraph.index.anchoring_thread import AnchoringThread
@@ -15,7 +16,7 @@ from moorlog.runtime.langgraph.index.thread_index import REMOVED, ThreadIndex
 from moorlog.runtime.langgraph.logged import anchors
 from moorlog.runtime.langgraph.recording.afterwards import notes_afterwards
 from moorlog.runtime.langgraph.recording.notes import Note
-from moorlog.runtime.langgraph.run_ids import LogNames
+from moorlog.runtime.langgraph.run_ids import Locator, LogNames
 from moorlog.runtime.outbox import Outbox
 from moorlog.runtime.outbox.queue_writer import QueueWriter
 
@@ -30,8 +31,9 @@ def backfill(
 ) -> StoreReport:
     """Anchor a store's unanchored checkpoints, deliver the entries, and report the mismatches that are left.
 
-    With `accept`, also anchor modified checkpoints as they are, and missing ones as removed. With a record store, what
-    is anchored gets a record that is marked as backfilled, and whose events have passed through `redact`.
+    With `accept`, also anchor modified checkpoints as they are, missing ones as removed, and deleted ones that are
+    back. With a record store, what is anchored gets a record that is marked as backfilled, and whose events have
+    passed through `redact`.
     """
     report = StoreReport()
     writer = outbox.queue_writer()
@@ -42,11 +44,13 @@ def backfill(
             runs_in_outbox = ThreadIndex(txn, log_thread).run_lengths()
         if runs_in_outbox or comparison.is_in_log(log_thread):
             reconciler.consult_log(log_thread, insist=True)
+        restored = set() if accept else restored_rows(outbox, log_thread, rows)
         notes = _notes_for(reconciler, comparison, log_thread, rows, redact)
         with reconciler.update() as update:
             thread = update.thread(log_thread)
             report.erased += comparison.count_erased(thread, rows)
-            _anchor_differences(writer, thread, comparison.differences(thread, rows), notes, accept, report)
+            differences = _report_restored(comparison.differences(thread, rows), restored, report)
+            _anchor_differences(writer, thread, differences, notes, accept, report)
             queued = update.txn.queued_count()
         # An agent may share the outbox, and must not find it full.
         if queued >= outbox.max_backlog // 10:
@@ -87,12 +91,14 @@ def backfill_threads(
         if at_first:
             time.sleep(load.GRACE_SECONDS)
             rows = look(thread_id)
+        restored = set() if accept else restored_rows(outbox, log_thread, rows)
         notes = _notes_for(reconciler, comparison, log_thread, rows, redact)
         with reconciler.update() as update:
             thread = update.thread(log_thread)
             report.erased += comparison.count_erased(thread, rows)
             lasting = [each for each in comparison.differences(thread, rows) if _identity(each) in at_first]
-            _anchor_differences(writer, thread, lasting, notes, accept, report)
+            differences = _report_restored(lasting, restored, report)
+            _anchor_differences(writer, thread, differences, notes, accept, report)
         report.threads += 1
         report.checkpoints += len(rows)
         _deliver(outbox, log_thread + "@")
@@ -125,6 +131,18 @@ def _identity(difference: Difference) -> tuple[str | None, ...]:
     if row is not None and row.digests is not None:
         stored_digest = row.digests.state_digest()
     return indexed.log_namespace, indexed.id, indexed.latest_entry_id, stored_digest
+
+
+def _report_restored(differences: list[Difference], restored: set[Locator], report: StoreReport) -> list[Difference]:
+    """Add the differences of restored rows to the report's problems, and return the others."""
+    others = []
+    for difference in differences:
+        if difference.row is not None and difference.row.locator in restored:
+            difference.mismatch.detail = difference.mismatch.detail or RESTORED
+            report.problems.append(difference.mismatch)
+        else:
+            others.append(difference)
+    return others
 
 
 def _anchor_differences(
