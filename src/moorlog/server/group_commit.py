@@ -263,7 +263,9 @@ class GroupCommit:
         """Log why a commit failed, unless the last one failed in the same way. Return the error for its clients."""
         if str(error) != str(self.failure):
             is_unexpected = not isinstance(error, MoorlogError)
-            logger.error("cannot commit: %s", error, exc_info=is_unexpected)
+            is_standby = isinstance(error, Unavailable) and error.code == "standby"
+            level = logging.INFO if is_standby else logging.ERROR
+            logger.log(level, "cannot commit: %s", error, exc_info=is_unexpected)
         # Any other kind of error would tell a client that its entry was at fault, and it would not try again.
         if isinstance(error, Unavailable | Damaged):
             self.failure = error

@@ -203,6 +203,17 @@ def test_nothing_of_a_commit_is_seen_before_the_bucket_has_it(serve, relay, poin
         assert {web.get(f"{server.url}/{route}").status_code for route in routes} == {200}
 
 
+def test_standing_by_is_not_logged_as_an_error(serve, writer, capfd):
+    serve(takeover="1m")
+    standby = serve("standby", takeover="1m")
+    assert web.get(f"{standby.url}/healthz").json()["code"] == "standby"
+    log = moorlog.connect(standby.url, key=writer, policy=standby.path / "policy", retry_for=0)
+    with log, pytest.raises(moorlog.Unavailable):
+        log.run("run").checkpoint(b"state")
+    lines = [line for line in capfd.readouterr().err.splitlines() if "standing by" in line]
+    assert {msgspec.json.decode(line)["level"] for line in lines} == {"info"}, lines
+
+
 def test_a_client_with_several_urls_follows_the_writer(serve, log_dir, writer):
     first = serve(takeover="1m")
     second = serve("second", takeover="1m")

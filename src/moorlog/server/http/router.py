@@ -135,7 +135,8 @@ class App:
         """Log why the server is unavailable, once for each run of the same message."""
         if str(error) != self._last_logged_failure:
             self._last_logged_failure = str(error)
-            logger.error("%s", error, extra={"facts": {"code": error.code}})
+            level = logging.INFO if error.code == "standby" else logging.ERROR
+            logger.log(level, "%s", error, extra={"facts": {"code": error.code}})
 
     def _match(self, request: Request) -> Route:
         """Return the route of a request that has no exact one: a HEAD request, or a path that fits a pattern."""

@@ -37,7 +37,7 @@ def build_app(
         # Only these two kinds of error become a 503 whose message names none of the server's files.
         if isinstance(error, Damaged):
             raise Damaged(str(error), error.code) from error
-        raise Unavailable(str(error)) from error
+        raise Unavailable(str(error), "standby" if error.code == "standby" else None) from error
 
     async def prometheus(request: Request) -> Response:
         """Metrics in Prometheus's text format."""
