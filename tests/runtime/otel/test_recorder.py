@@ -186,6 +186,21 @@ def test_the_agent_does_not_wait_for_a_stuck_outbox_and_an_overflow_is_marked(st
     assert gaps_of(recording_log, GROUP) == {"overflow"}
 
 
+def test_a_stuck_outbox_keeps_only_so_many_groups_to_mark(start, recording_log, monkeypatch, caplog):
+    monkeypatch.setattr(writer, "MAX_WAITING_SPANS", 0)
+    monkeypatch.setattr(writer, "MAX_OVERFLOWED_GROUPS", 3)
+    monkeypatch.setattr(writer, "_BATCH", 2)
+    provider, recorder = start()
+    with recorder._writer._lock:
+        for number in range(20):
+            attributes = chat_attributes("hi", "ho") | {"gen_ai.conversation.id": str(number)}
+            provider.get_tracer("test").start_span("chat", attributes=attributes).end()
+    assert recorder.force_flush()
+    assert len(list(recording_log.runs("otel/"))) == 3
+    assert gaps_of(recording_log, "otel/2/") == {"overflow"}
+    assert "17 lost spans" in caplog.text
+
+
 def test_closing_in_an_outage_with_a_full_outbox_loses_nothing(start, recording_log, monkeypatch, caplog):
     def down(*arguments, **options):
         raise Unavailable("the log is down")

@@ -9,8 +9,11 @@ from moorlog.errors import Unavailable
 from moorlog.runtime.otel.gaps import logger
 from moorlog.runtime.otel.steps import Step, StepMaker, WaitingSpan
 from moorlog.runtime.outbox import Outbox
+from moorlog.text import counted
 
 MAX_WAITING_SPANS = 10_000
+# How many groups may wait for the mark that says that they lost spans. Further losses are only counted.
+MAX_OVERFLOWED_GROUPS = 100_000
 _BATCH = 100
 _RETRY_SECONDS = 0.5
 
@@ -23,6 +26,7 @@ class SpanWriter:
         self._maker = maker
         self._spans: deque[WaitingSpan] = deque()
         self._overflowed_groups: set[str] = set()
+        self._unmarked_losses = 0
         self._steps: list[Step] = []
         self._lock = threading.Lock()
         # False ends the thread.
@@ -33,8 +37,10 @@ class SpanWriter:
         """Have a span written soon. This takes no lock, since a finalizer can end a span at any point of any thread."""
         if len(self._spans) < MAX_WAITING_SPANS:
             self._spans.append(waiting)
-        else:
+        elif len(self._overflowed_groups) < MAX_OVERFLOWED_GROUPS:
             self._overflowed_groups.add(waiting.group)
+        elif waiting.group not in self._overflowed_groups:
+            self._unmarked_losses += 1
         if self._wakes.empty():
             self._wakes.put(True)
 
@@ -51,7 +57,13 @@ class SpanWriter:
                 self._commit(even_if_full)
             for _ in range(len(self._overflowed_groups)):
                 self._steps.append(self._maker.overflow_step(self._overflowed_groups.pop()))
+                if len(self._steps) >= _BATCH:
+                    self._commit(even_if_full)
             self._commit(even_if_full)
+            lost = self._unmarked_losses
+            if lost:
+                self._unmarked_losses -= lost
+                logger.error("too many conversations overflowed, so no mark tells of %s", counted(lost, "lost span"))
 
     def stop(self) -> None:
         """Write all that waits, past the outbox's limit if need be, and end the thread."""
