@@ -161,3 +161,8 @@ def test_a_running_client_takes_the_new_key_only_from_its_own_file(kind, command
         copy_from_the_log()
         site.service.log.sequencer.seal()
         assert client.resume("run", b"1").checkpoint(b"2")
+
+
+def test_both_steps_say_who_must_be_restarted(command, log_dir):
+    assert "restart" in command("rotate", log_dir).stderr
+    assert "restart" in command("rotate", log_dir, "--retire").stderr

@@ -237,9 +237,13 @@ def rotate(
     elif retire:
         output.line(f"no longer signing with {', '.join(each.label for each in keys)}")
         output.line("keep the old `log` lines in every policy, for the receipts that those keys signed")
+        output.notice("note", "a mirror or client that now rejects the log's heads needs the new line, and a restart")
     else:
         for each in keys:
             output.line(f"log {each}")
+        output.notice("note", "add this to the policy of every verifier, witness, mirror and runtime")
         output.notice(
-            "note", "add this to the policy of every verifier, witness, mirror and runtime; then `rotate --retire`"
+            "note",
+            "restart each mirror, running command, and client that was not given its policy's path; "
+            "then `rotate --retire`",
         )
