@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from moorlog.cli.options import duration
 from moorlog.cli.registry import COMMANDS
+from moorlog.errors import InputError
 from tests.runtime.aep.samples import json_lines, record
 from tests.support import cli, shared
 
@@ -219,3 +220,8 @@ def test_a_mistake_gets_its_exit_code_and_cause_and_changes_nothing(command, log
 
 def test_durations():
     assert [duration(text) for text in ("90", "1h30m", "1.5d", "500ms")] == [90, 5400, 129_600, 0.5]
+    in_words = ("1 day", "2 Hours, 30 mins", " 1w 1d ", "1h30", "5 milliseconds")
+    assert [duration(text) for text in in_words] == [86_400, 9000, 691_200, 3630, 0.005]
+    for unclear in ("6M", "1 month", "1 hour 30", "1,5d", "1 2s", "day", ""):
+        with pytest.raises(InputError):
+            duration(unclear)

@@ -122,7 +122,16 @@ T = TypeVar("T")
 _HEX_SALT = re.compile(r"([0-9a-fA-F]{2}){16,}")
 _MAX_SALT_BYTES = 4096
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)(ms|[smhdw])"
+# The verify page takes the same words: see `server/static/form/more-checks.js`.
+_UNIT_WORDS = {
+    "ms": "ms|milliseconds?",
+    "s": "s|secs?|seconds?",
+    "m": "m|mins?|minutes?",
+    "h": "h|hrs?|hours?",
+    "d": "d|days?",
+    "w": "w|weeks?",
+}
+_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)\s*([a-zA-Z]+)[\s,]*"
 
 
 def open_log(
@@ -280,13 +289,21 @@ def input_state(path: Path) -> Path | bytes:
 
 
 def duration(text: str) -> float:
-    """Return the seconds in a text such as `90`, `15m` or `1h30m`, or raise `InputError`."""
-    ends_in_digit = text[-1:].isdigit()
-    with_units = f"{text}s" if ends_in_digit else text
+    """Return the seconds in a text such as `90`, `1h30m` or `2 days`, or raise `InputError`."""
+    refusal = InputError(f"{text!r} is not a duration such as 90s, 15m, 12h or '7 days'")
+    # A last number counts as seconds only in the short form, since `1 hour 30` would mean minutes.
+    ends_in_seconds = re.fullmatch(r"(?:[0-9.]+(?:ms|[smhdw]))*[0-9.]+", text) is not None
+    with_units = f"{text}s" if ends_in_seconds else text.strip()
     if not re.fullmatch(f"({_DURATION_PART})+", with_units):
-        raise InputError(f"{text!r} is not a duration such as 90s, 15m, 12h or 7d")
-    parts = re.findall(_DURATION_PART, with_units)
-    return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
+        raise refusal
+    seconds = 0.0
+    for amount, word in re.findall(_DURATION_PART, with_units):
+        units = [unit for unit, words in _UNIT_WORDS.items() if re.fullmatch(words, word.lower())]
+        could_mean_months = word == "M"
+        if not units or could_mean_months:
+            raise refusal
+        seconds += float(amount) * _UNIT_SECONDS[units[0]]
+    return seconds
 
 
 def period(text: str) -> float:

@@ -140,13 +140,17 @@ def test_a_reviewer_on_a_phone_is_asked_for_the_date_and_then_reads_the_case(sav
 
 
 @pytest.mark.parametrize(("zone", "outcome"), [("Europe/Berlin", "proved"), ("America/New_York", "failed")])
-def test_a_day_ends_in_the_readers_own_zone(browser, command, tmp_path, case, zone, outcome):
+def test_a_day_ends_in_utc_unless_the_reader_picks_her_own_zone(browser, command, tmp_path, case, zone, outcome):
     command("verifier", "--out", tmp_path / "verifier.html")
     with browser.new_context(timezone_id=zone) as context:
         page = context.new_page()
         page.goto((tmp_path / "verifier.html").as_uri())
         drop(page, case, TRUST)
         fill(page, "The date that matters", DAY_BEFORE)
+        expect(page.locator("#date-meaning")).to_contain_text("23:59:59 UTC (")
+        expect(page.locator("#date-meaning")).to_contain_text(f" in {zone})")
+        expect_outcome(page, "proved")
+        page.get_by_label("Time zone").select_option(zone)
         expect(page.locator("#date-meaning")).to_contain_text(f"23:59:59 in {zone}")
         expect_outcome(page, outcome)
 
@@ -163,6 +167,9 @@ def test_slips_are_never_shown_as_tampering(saved, case):
     expect(page.locator(".finding")).to_have_text(statement[0].upper() + statement[1:])
 
     for age, outcome in [("5000 weeks, 1 day", "proved"), ("1 day", "failed"), ("1", "cannot_check")]:
+        fill(page, "Maximum age", age)
+        expect_outcome(page, outcome)
+    for age, outcome in [("5000 Weeks", "proved"), ("6M", "cannot_check")]:
         fill(page, "Maximum age", age)
         expect_outcome(page, outcome)
     fill(page, "Maximum age", "")

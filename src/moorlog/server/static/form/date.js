@@ -11,7 +11,8 @@ export function dateFields() {
   // A year that is still being typed, such as 0020, is below `min`.
   const day = h("input", { type: "date", min: "2000-01-01", max: "9999-12-31", "aria-describedby": "date-meaning" });
   const time = h("input", { type: "time" });
-  const zones = [...new Set([deviceZone, "UTC"])].map((name) => h("option", { value: name }, name));
+  // UTC is first, so that a date alone means here what it does to `moorlog verify`, on every device.
+  const zones = [...new Set(["UTC", deviceZone])].map((name) => h("option", { value: name }, name));
   const zone = h("select", { "aria-label": "Time zone" }, zones);
   const meaning = h("p", { class: "note", id: "date-meaning" });
   const element = h(
@@ -24,8 +25,10 @@ export function dateFields() {
   );
 
   function inWords(seconds) {
-    if (zone.value === "UTC") return `${spellOut(seconds, "UTC")} UTC`;
-    return `${spellOut(seconds, zone.value)} in ${zone.value} (${utcTime(seconds)})`;
+    const inUtc = `${spellOut(seconds, "UTC")} UTC`;
+    if (deviceZone === "UTC") return inUtc;
+    const onDevice = `${spellOut(seconds, deviceZone)} in ${deviceZone}`;
+    return zone.value === "UTC" ? `${inUtc} (${onDevice})` : `${onDevice} (${utcTime(seconds)})`;
   }
 
   const isUnfinished = () => !day.validity.valid || !time.validity.valid;

@@ -139,6 +139,8 @@ function fieldText(name, file) {
 /** The seconds in a duration such as "1 day", "90s" or "2 hours 30 minutes". */
 function secondsIn(duration) {
   const unreadable = "the maximum age is not a number with a unit, such as 15 minutes, 12h or 1 day";
+  const couldMeanMonths = /[\d\s]M(?![a-zA-Z])/.test(duration);
+  need(!couldMeanMonths, "malformed", unreadable);
   const text = duration.toLowerCase();
   need(/^(\d+(\.\d+)?\s*[a-z]+[\s,]*)+$/.test(text), "malformed", unreadable);
   let seconds = 0;
