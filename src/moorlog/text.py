@@ -46,3 +46,9 @@ def iso_time(seconds: float) -> str:
         return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
     except (OverflowError, OSError):
         return f"POSIX time {seconds}"
+
+
+def is_later_format(name: object, current: str) -> bool:
+    """Return whether `name` is a later version of the format `current`, whose name ends in its version, 1."""
+    later = re.escape(current.removesuffix("1")) + "(?:[2-9]|[1-9][0-9]{1,8})"
+    return isinstance(name, str) and re.fullmatch(later, name) is not None

@@ -182,6 +182,17 @@ def test_another_domains_origin_and_server_are_pointed_out_and_not_contacted(dis
     assert "may be someone else's" in warnings and "was not asked" in warnings
 
 
+def test_a_later_format_cannot_be_checked_and_accuses_nobody(discover, zone):
+    zone[RECORD, "TXT"].append('"v=moorlog2 keys=00"')
+    discover()
+    del zone[RECORD, "TXT"][0]
+    assert json.loads(discover("--json", code=2).stdout)["code"] == "unsupported"
+    edit(DID, lambda document: document.update(id="did:web:other.example"))
+    assert json.loads(discover("--json", code=1).stdout)["code"] == "disagreement"
+    Path(DESCRIPTION).write_text('{"format": "moorlog/description/v2", "logs": []}')
+    assert json.loads(discover("--json", "--no-record", code=2).stdout)["code"] == "unsupported"
+
+
 def test_a_site_that_cannot_be_read_says_why(discover, zone, tmp_path):
     assert "CERTIFICATE_VERIFY_FAILED" in discover("--ca", certify(tmp_path, "another-ca").pem, code=3).stderr
     assert "no certificate in PEM" in discover("--ca", DID, code=2).stderr

@@ -55,3 +55,10 @@ def test_vault_has_no_default_address():
 def test_the_logs_key_is_not_taken_from_a_file_that_the_server_would_lack(command, log_dir, tmp_path):
     arguments = ["--origin", "example.com/log", "--log-key", log_dir / "keys/log.key"]
     assert "token or in Vault" in command("init", tmp_path / "new", *arguments, code=2).stderr
+
+
+@pytest.mark.parametrize("rest", ["kms:key", "vault:transit/key\nmore", "vault:transit/key?new=1", "pkcs11:id=k;new=1"])
+def test_a_key_reference_from_a_later_release_is_refused(rest, writer, tmp_path):
+    (tmp_path / "key").write_text(f"OUTSIDE+KEY+{writer.key}\n{rest}\n")
+    with pytest.raises(moorlog.InputError, match="later release"):
+        moorlog.open_key(tmp_path / "key")

@@ -39,6 +39,8 @@ def _receipts():
     yield "its signer and state", passes(GOOD, "signed state", **SIGNER, state="a 1")
     audited = receipt(sign=cosigned(WITNESS, AUDITOR))
     yield "audited", passes(audited, "audited", auditor=[str(AUDITOR.key)])
+    yield "a later format", fails(GOOD.replace(b"proof@v1", b"proof@v2"), "unsupported")
+    yield "a later format that starts like ours", fails(GOOD.replace(b"proof@v1", b"proof@v10"), "unsupported")
     yield "another signer", fails(GOOD, "claim_missing", signer=[str(BOB.key)])
     yield "an owner, which it cannot show", fails(GOOD, "claim_missing", owner=str(OWNER.key))
     yield "a claim that takes a history", fails(GOOD, "claim_missing", require=["linked"])

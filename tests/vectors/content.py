@@ -350,6 +350,8 @@ def _erasures():
     spaced = b" " + state
     loose = draft("order/17/b", state=spaced.decode(), state_format="moorlog/erasure/v1")
     yield "a declaration that is not canonical", fails(case([*STEPS, loose], erasures=[(loose, spaced)]), "bad_erasure")
+    later = draft("order/17/b", state="{}", state_format="moorlog/erasure/v2")
+    yield "a declaration of a later format", fails(case([*STEPS, later], erasures=[(later, b"{}")]), "unsupported")
     ordinary = draft("order/17/b", state=state.decode())
     file = case([*STEPS, ordinary], erasures=[(ordinary, state)])
     yield "an agent's state as a declaration", fails(file, "bad_erasure")

@@ -4,6 +4,7 @@ import json
 
 import msgspec
 
+from moorlog.tlog.head import sign_head
 from moorlog.tlog.keys import Algorithm, PublicKey
 from moorlog.verify.fraud import FORMAT, FraudFile
 from tests.dishonest import ALICE, AUDITOR, FALSE_LOG, HOUR, LOG, NO_QUORUM, POLICY, WITNESS, cannot_check
@@ -105,6 +106,14 @@ def _frauds():
     for size, larger_size in [(5, 5), (4, 13), (6, 7), (7, 8), (12, 13)]:
         yield f"sizes {size} and {larger_size}", fails(accusation(false, size, larger_size), "split_view")
     yield "in a list", fails(b"[%s]" % accusation(false, 5, 9), "split_view")
+    later = b'{"format": "moorlog/fraud/v2"}'
+    yield "a later format", fails(later, "unsupported")
+    yield "a later format after a false one", fails(b"[%s,%s]" % (accusation(true, 6, 13), later), "unsupported")
+    yield "a later format before a true one", fails(b"[%s,%s]" % (later, accusation(false, 5, 9)), "split_view")
+    listed = true.head(5).state._replace(origin="a log with another name")
+    notes = [sign_head(listed._replace(root=bytes([byte]) * 32), [LOG]).decode() for byte in (1, 2)]
+    file = msgspec.json.encode(FraudFile(FORMAT, listed.origin, *notes, bytes([2]) * 32, []))
+    yield "an origin that is not its key's name", fails(file, "false_accusation")
     made_up = msgspec.to_builtins(false.head(6).root)
     for name, file in [
         ("heads that agree", accusation(true, 6, 13)),

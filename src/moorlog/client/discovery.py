@@ -7,11 +7,11 @@ import msgspec
 
 from moorlog.client.dns import SiteResolver
 from moorlog.client.http import Http
-from moorlog.errors import InputError, Unavailable, VerificationError
+from moorlog.errors import InputError, Unavailable, Unsupported, VerificationError
 from moorlog.evidence.canonical import read_json
 from moorlog.files import StrPath
-from moorlog.protocol.discovery import DESCRIPTION_PATH, DID_PATH, RECORD_VERSION, Description, Site
-from moorlog.text import decode_saved
+from moorlog.protocol.discovery import DESCRIPTION_FORMAT, DESCRIPTION_PATH, DID_PATH, RECORD_VERSION, Description, Site
+from moorlog.text import decode_saved, is_later_format
 from moorlog.tlog.head import MAX_HEAD_BYTES, Head
 from moorlog.tlog.policy import Policy
 
@@ -66,6 +66,7 @@ def discover(
 ) -> Discovery:
     """Read what a domain publishes. If its sources disagree, raise `VerificationError`, which lists every way.
 
+    Raise `Unsupported` if the description or the TXT record is of a later format.
     Without `record`, the TXT record is not read. No host but the domain's is contacted, and no redirect followed.
     """
     site = Site.parse(domain, port)
@@ -109,7 +110,11 @@ def _fetch_document(http: Http, path: str, kind: type[T], timeout: float) -> T:
     body = _fetch(http, path, _MAX_DOCUMENT_BYTES, timeout)
     try:
         document = read_json(decode_saved(body))
+        if isinstance(document, dict) and is_later_format(document.get("format"), DESCRIPTION_FORMAT):
+            raise Unsupported(f"{http.name}/{path} has the format {document['format']!r}; upgrade moorlog")
         return msgspec.convert(document, kind)
+    except Unsupported:
+        raise
     except (InputError, msgspec.ValidationError) as error:
         raise VerificationError(f"{http.name}/{path} is malformed: {str(error)[:300]}", "malformed") from error
 
@@ -179,10 +184,18 @@ def _check_txt_records(records: list[str], description: Description, site: Site,
     """One TXT record must hold the hash of the described policy. Records of other programs are ignored."""
     findings.sources.append(f"the TXT record of {site.record_name}")
     moorlog_records = set()
+    has_later_record = False
     for text in records:
         words = text.lower().split()
         if words and words[0] == RECORD_VERSION:
             moorlog_records.add(" ".join(words))
+        elif words and is_later_format(words[0], RECORD_VERSION):
+            has_later_record = True
+    if has_later_record and not moorlog_records:
+        # A disagreement that has been found stands, whatever the record says.
+        if findings.disagreements:
+            return
+        raise Unsupported(f"the TXT record of {site.record_name} is of a later format; upgrade moorlog")
     others = ", ".join(repr(text[:100]) for text in sorted(moorlog_records - {description.record}))
     if not moorlog_records:
         findings.disagreements.append(

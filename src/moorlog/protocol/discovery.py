@@ -12,6 +12,7 @@ from moorlog.tlog.policy import Policy
 from moorlog.tlog.text import to_base64url
 
 DESCRIPTION_PATH = ".well-known/moorlog.json"
+DESCRIPTION_FORMAT = "moorlog/description/v1"
 DID_PATH = ".well-known/did.json"
 RECORD_VERSION = "v=moorlog1"
 HTTPS_PORT = 443

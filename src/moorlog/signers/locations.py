@@ -44,7 +44,8 @@ def open_key(
     try:
         return parse_reference(text)
     except InputError as error:
-        raise InputError(f"{location}: {error}", error.code) from error
+        advice = "; if a later release wrote this file, upgrade moorlog" if error.code == "malformed" else ""
+        raise InputError(f"{location}: {error}{advice}", error.code) from error
 
 
 def parse_reference(text: str) -> OutsideSigner:

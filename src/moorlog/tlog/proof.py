@@ -7,8 +7,8 @@ exact bytes of its head are rebuilt from those. The head's signatures then show 
 from binascii import b2a_base64
 from typing import NamedTuple
 
-from moorlog.errors import InputError
-from moorlog.text import decode_saved
+from moorlog.errors import InputError, Unsupported
+from moorlog.text import decode_saved, is_later_format
 from moorlog.tlog.head import parse_head
 from moorlog.tlog.text import from_base64, from_decimal
 
@@ -29,11 +29,13 @@ class Proof(NamedTuple):
     def parse(cls, data: bytes) -> "Proof":
         """Read a proof, also one that an editor or a checkout has re-saved.
 
-        Raises `InputError` if it is malformed or over `MAX_PROOF_BYTES`.
+        Raises `InputError` if it is malformed or over `MAX_PROOF_BYTES`, and `Unsupported` for a later format.
         """
         if len(data) > MAX_PROOF_BYTES:
             raise InputError(f"the proof is over the limit of {MAX_PROOF_BYTES:,} bytes")
         lines = _saved_lines(data)
+        if lines and is_later_format(lines[0], MAGIC):
+            raise Unsupported(f"the first line is {lines[0]}, a later format than {MAGIC}; upgrade moorlog")
         if not lines or lines[0] != MAGIC:
             raise InputError(f"the first line is not {MAGIC}")
         lines.pop(0)
@@ -80,7 +82,7 @@ def head_from_saved(data: bytes) -> bytes:
     if _is_head_with_extensions(head_as_saved):
         return head_as_saved
     lines = _saved_lines(data)
-    if lines and lines[0] == MAGIC:
+    if lines and (lines[0] == MAGIC or is_later_format(lines[0], MAGIC)):
         return Proof.parse(data).head
     return _head_from_lines(lines)
 

@@ -5,14 +5,15 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from moorlog.errors import InputError, Misbehaviour, VerificationError
+from moorlog.errors import InputError, Misbehaviour, Unsupported, VerificationError
 from moorlog.evidence.canonical import read_json
-from moorlog.text import decode_saved
+from moorlog.text import decode_saved, is_later_format
 from moorlog.tlog.head import Head, parse_head
 from moorlog.tlog.merkle import Frontier, HashReader, old_root_in, verify_consistency
 from moorlog.tlog.policy import Policy
 
 FORMAT = "moorlog/fraud/v1"
+FORMAT_FAMILY = "moorlog/fraud/"
 # Room for two heads of the largest size with every byte escaped, or a log could pad its way out of being proven.
 MAX_FRAUD_BYTES = 3 << 20
 # More than fit in a file, so this refuses only a list of things that are no proofs.
@@ -73,7 +74,7 @@ class Fraud:
         """Judge each proof in a file, which holds one or a list. Return the first that holds against each log.
 
         If none holds, that is no finding against any log, so this raises `InputError`. Its cause is `wrong_policy`
-        if the policy lacks the key to judge one of them.
+        if the policy lacks the key to judge one of them. It is `Unsupported` if one is of a later format.
         """
         try:
             items = _read_items(data)
@@ -160,6 +161,8 @@ def _read_items(data: bytes) -> list[object]:
 
 
 def _as_file(item: object) -> FraudFile:
+    if isinstance(item, dict) and is_later_format(item.get("format"), FORMAT):
+        raise Unsupported(f"the fraud proof has the format {item['format']}, and may be true or false; upgrade moorlog")
     file = msgspec.convert(item, FraudFile)
     if msgspec.to_builtins(file) != item:
         raise InputError("its hashes are not in canonical base64")
@@ -172,18 +175,24 @@ def _check_policy_can_judge(file: FraudFile, policy: Policy) -> None:
     for note in (file.smaller, file.larger):
         state, signatures = parse_head(note.encode())
         is_known = any(signature.names(key) for signature in signatures for key in keys)
-        if state.origin == file.origin and not is_known:
-            raise _WrongPolicy(f"the policy lacks the key of the log {file.origin!r} that signed its heads")
+        if state.origin != file.origin or is_known:
+            continue
+        advice = "give that log's policy"
+        if not keys and any(signature.names(log.key) for signature in signatures for log in policy.logs):
+            advice = "a policy trusts a key only for the origin that is the key's name, so ask a witness of that log"
+        raise _WrongPolicy(
+            f"the policy lacks the key of the log {file.origin!r} that signed its heads. "
+            f"It may be true or false; {advice}"
+        )
 
 
 def _false_accusation(failures: list[Exception]) -> InputError:
     """Return the error for a file in which no proof holds, given why each one does not."""
     for failure in failures:
+        if isinstance(failure, Unsupported):
+            return Unsupported(str(failure))
         if isinstance(failure, _WrongPolicy):
-            error = InputError(
-                f"the fraud proof cannot be checked: {failure}. It may be true or false; give that log's policy",
-                "false_accusation",
-            )
+            error = InputError(f"the fraud proof cannot be checked: {failure}", "false_accusation")
             error.details["cause"] = "wrong_policy"
             return error
     return InputError(f"the file proves nothing against any log: {failures[0]}", "false_accusation")

@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 from moorlog.errors import InputError, MoorlogError, VerificationError
 from moorlog.evidence.entry import LoggedEntry
 from moorlog.file_kinds import name_wrong_kind
-from moorlog.text import decode_saved
+from moorlog.text import decode_saved, is_later_format
 from moorlog.tlog.policy import Policy
 from moorlog.tlog.proof import MAGIC, MAX_PROOF_BYTES
 from moorlog.verify import fraud
@@ -55,7 +55,9 @@ def _history_lineage(data: bytes, policy: Policy) -> list[LoggedEntry]:
 
 
 def _is_receipt(data: bytes) -> bool:
-    return _opening_text(data).startswith(MAGIC)
+    opening = _opening_text(data)
+    first_line, _, _ = opening.partition("\n")
+    return opening.startswith(MAGIC) or is_later_format(first_line.strip(), MAGIC)
 
 
 def _receipt_lineage(data: bytes, policy: Policy) -> list[LoggedEntry]:
@@ -81,7 +83,7 @@ def _credential_lineage(data: bytes, policy: Policy) -> list[LoggedEntry]:
 
 def _is_fraud_proof(data: bytes) -> bool:
     is_json = _opening_text(data).startswith(("{", "["))
-    return is_json and fraud.FORMAT in decode_saved(data[:MAX_PROOF_BYTES], "replace")
+    return is_json and fraud.FORMAT_FAMILY in decode_saved(data[:MAX_PROOF_BYTES], "replace")
 
 
 def _verify_fraud_proof(data: bytes, policy: Policy, demands: Demands) -> NoReturn:

@@ -57,6 +57,9 @@ def test_a_changed_real_quote_fails_or_says_the_same(name, signed_bytes):
             checked = check_quote(flipped, collateral, JULY_2025)
         except moorlog.VerificationError:
             continue
+        except moorlog.Unsupported:
+            assert at == 0  # The version.
+            continue
         assert at >= signed_bytes and (checked.status, checked.measurements) == (honest.status, honest.measurements)
     for length in range(0, 1500, 7):
         with pytest.raises(moorlog.VerificationError):
@@ -137,6 +140,25 @@ def test_a_store_keeps_a_quote_past_a_torn_write(tmp_path):
         quotes.add(quote, collateral)
     assert quotes.find(quote_digest(quote)) == (quote, [first, second])
     assert quotes.find("sha256:00") is None
+
+
+def test_a_later_quote_or_file_of_quotes_cannot_be_checked(tmp_path):
+    vendor = Vendor()
+    quote = vendor.quote(bytes(64))
+    collateral = Collateral.parse(vendor.collateral(JULY_2025))
+    with pytest.raises(moorlog.Unsupported, match="version 6"):
+        check_quote(b"\6" + quote[1:], collateral, JULY_2025)
+
+    quotes = moorlog.RecordStore(tmp_path).quotes
+    quotes.add(quote, collateral)
+    (file,) = tmp_path.glob("*.quote")
+    later = file.read_bytes().replace(b"moorlog/quote-store/v1", b"moorlog/quote-store/v2")
+    file.write_bytes(later)
+    with pytest.raises(moorlog.Unsupported):
+        quotes.find(quote_digest(quote))
+    with pytest.raises(moorlog.Unsupported):
+        quotes.add(quote, collateral)
+    assert file.read_bytes() == later
 
 
 @pytest.fixture

@@ -106,6 +106,17 @@ def test_an_issuer_cannot_say_more_than_the_receipt(payload, policy, cause):
             moorlog.verify(seal(json.dumps(document).encode(), ISSUER), policy)
 
 
+def test_a_later_format_cannot_be_checked_and_accuses_nobody(payload, policy):
+    later_type = payload.replace(b"LoggedCheckpointCredential", b"LoggedCheckpointCredentialV2")
+    later_receipt = payload.replace(b"tlog-proof@v1", b"tlog-proof@v2")
+    files = [f"{unsigned_jwt({'alg': 'ML-DSA-44'}, later_type)}.AAAA".encode()]
+    for seal in (envelopes.seal_jwt, envelopes.seal_cose):
+        files += [seal(later_type, ISSUER), seal(later_receipt, ISSUER)]
+    for file in files:
+        with pytest.raises(moorlog.Unsupported):
+            moorlog.verify(file, policy)
+
+
 def test_a_payload_that_two_readers_could_read_differently_is_refused(payload, policy):
     for text in (b'{"issuer":"did:web:example.com",' + payload[1:], b'{"\xff":1,' + payload[1:], payload + b"{}", b"1"):
         with pytest.raises(moorlog.VerificationError) as caught:

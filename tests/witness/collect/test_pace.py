@@ -100,6 +100,17 @@ def test_rates_are_read_as_requests_a_day():
             parse_rate(text)
 
 
+def test_a_file_of_rates_from_a_later_release_is_refused_and_kept(log_dir):
+    directory = Directory(log_dir)
+    set_rate(directory, "format", 5)
+    set_rate(directory, "a", 5)
+    later = '{"format": "moorlog/witness-rates/v2", "a": {"burst": 3}}'
+    directory.witness_rates.write_text(later)
+    with pytest.raises(moorlog.Unsupported):
+        set_rate(directory, "a", 6)
+    assert directory.witness_rates.read_text() == later
+
+
 def test_a_crash_loop_keeps_to_the_default_rate_of_a_public_witness(restart, clock):
     sent = []
     for _ in range(60):

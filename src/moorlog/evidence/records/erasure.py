@@ -8,10 +8,11 @@ from hashlib import sha256
 
 import msgspec
 
-from moorlog.errors import InputError, VerificationError
+from moorlog.errors import InputError, Unsupported, VerificationError
 from moorlog.evidence.digest import Digest, digest_state
 from moorlog.evidence.fields import Count, Hash, Id, check_id
 from moorlog.evidence.models import Checkpoint
+from moorlog.text import is_later_format
 
 FORMAT = "moorlog/erasure/v1"
 _RUN_MARK = "/moorlog-erasure-"
@@ -51,8 +52,12 @@ class Erasure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Return the declaration that a checkpoint anchors. Who signed that checkpoint is the caller's to check.
 
         Raises `VerificationError` if it anchors anything but `state` as a declaration, and `InputError` as `parse`.
+        Raises `Unsupported` if it anchors `state` as a declaration of a later format.
         """
-        if not is_declaration(body) or body.evidence.state_digest != digest_state(state).value:
+        is_anchored = body.evidence.state_digest == digest_state(state).value
+        if is_anchored and is_later_format(body.state_format, FORMAT):
+            raise Unsupported(f"a declaration of erasure has the format {body.state_format}; upgrade moorlog")
+        if not is_anchored or not is_declaration(body):
             raise VerificationError(
                 f"{body.evidence.checkpoint_id!r} does not anchor this declaration of erasure", "state_mismatch"
             )

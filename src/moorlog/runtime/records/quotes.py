@@ -1,6 +1,7 @@
-"""The quotes in a record store. Each has one file: a line of base64 for itself, and one for each set of collateral.
+"""The quotes in a record store.
 
-They say nothing of what an agent did, so `forget` leaves them.
+Each has one file, whose first line is the format. Then come a line of base64 for the quote, and one for each set of
+collateral. Quotes say nothing of what an agent did, so `forget` leaves them.
 """
 
 from base64 import b64decode, b64encode
@@ -8,10 +9,13 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 
-from moorlog.errors import InputError
+from moorlog.errors import InputError, Unsupported
 from moorlog.runtime.records.locations import Append, Location
+from moorlog.text import is_later_format
 from moorlog.verify.attestation.binding import quote_digest
 from moorlog.verify.attestation.collateral import Collateral
+
+FORMAT = "moorlog/quote-store/v1"
 
 
 class StoredQuote(NamedTuple):
@@ -22,7 +26,10 @@ class StoredQuote(NamedTuple):
 
 
 class QuoteStore:
-    """The part of a record store that holds quotes. Its methods raise `Unavailable` if the disk or bucket fails."""
+    """The part of a record store that holds quotes.
+
+    Its methods raise `Unavailable` if the disk or bucket fails, and `Unsupported` for a file of a later format.
+    """
 
     def __init__(self, location: Location) -> None:
         self._location = location
@@ -32,7 +39,8 @@ class QuoteStore:
         digest = quote_digest(quote)
         stored = self.find(digest)
         if stored is None or collateral not in stored.collaterals:
-            self._location.append([Append(_file_name(digest), _line(quote), _line(collateral.data))])
+            header = f"\n{FORMAT}".encode() + _line(quote)
+            self._location.append([Append(_file_name(digest), header, _line(collateral.data))])
 
     def find(self, digest: str) -> StoredQuote | None:
         """Return the quote with this digest, or None if it is not here. A line that a crash cut short is skipped."""
@@ -40,6 +48,11 @@ class QuoteStore:
         collaterals = []
         for piece in self._location.read(_file_name(digest)):
             for line in piece.split():
+                text = line.decode(errors="replace")
+                if is_later_format(text, FORMAT):
+                    raise Unsupported(f"the record store keeps a quote as {text}, a later format; upgrade moorlog")
+                if text == FORMAT:
+                    continue
                 with suppress(ValueError, InputError):
                     data = b64decode(line)
                     if quote_digest(data) == digest:

@@ -2,7 +2,7 @@
 
 import json
 
-from moorlog.errors import InputError, VerificationError, missing_extra
+from moorlog.errors import InputError, Unsupported, VerificationError, missing_extra
 from moorlog.text import iso_time
 from moorlog.verify.attestation.binding import MAX_QUOTE_BYTES, quote_digest
 from moorlog.verify.attestation.collateral import Collateral
@@ -15,6 +15,8 @@ except ImportError as error:
     raise missing_extra("attestation") from error
 
 _MAX_REASON_LENGTH = 300
+# A quote starts with its version, in two bytes. Intel's newest is 5, and a number above these is only damage.
+_LATER_VERSIONS = range(6, 256)
 
 
 def check_quote(quote: bytes, collateral: Collateral, at: int, test_root: bytes | None = None) -> CheckedQuote:
@@ -22,9 +24,13 @@ def check_quote(quote: bytes, collateral: Collateral, at: int, test_root: bytes 
 
     It must chain to Intel's root or, if one is given, to `test_root`, a DER certificate. A debug enclave or a revoked
     platform never holds. Any other TCB status does, so the caller must judge that, and the measurements.
+    Raise `Unsupported` for a later version of Intel's format.
     """
     if len(quote) > MAX_QUOTE_BYTES:
         raise InputError(f"the quote is over the limit of {MAX_QUOTE_BYTES:,} bytes")
+    version = int.from_bytes(quote[:2], "little")
+    if version in _LATER_VERSIONS:
+        raise Unsupported(f"the quote is of version {version}, which this release cannot check; upgrade moorlog")
     try:
         parsed_collateral = dcap_qvl.QuoteCollateralV3.from_json(collateral.data.decode())
         if test_root is None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from moorlog.errors import InputError, VerificationError
+from moorlog.errors import InputError, Unsupported, VerificationError
 from moorlog.evidence.digest import SALTED
 from moorlog.evidence.entry import LoggedEntry
 from moorlog.evidence.formats.names import REMOVED_FORMAT
@@ -147,6 +147,8 @@ def _open_erasures(file: CaseFile, checkpoints: Mapping[int, LoggedEntry]) -> li
             if index not in checkpoints:
                 raise VerificationError("that is no checkpoint of the file")
             opened.append((checkpoints[index], Erasure.open(checkpoints[index].entry.checkpoint, state)))
+        except Unsupported:
+            raise
         except (InputError, VerificationError) as error:
             message = f"its declaration of erasure at entry {index} fails: {error}"
             raise VerificationError(message, "bad_erasure") from error

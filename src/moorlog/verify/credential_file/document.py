@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from moorlog.errors import InputError, VerificationError
+from moorlog.errors import InputError, Unsupported, VerificationError
 from moorlog.evidence.canonical import canonical_json, read_json
+from moorlog.text import is_later_format
 from moorlog.tlog.keys import PublicKey
 from moorlog.tlog.policy import Policy
 from moorlog.tlog.text import to_base64url
@@ -14,6 +15,8 @@ from moorlog.verify.receipt import Receipt, verify_receipt
 from moorlog.verify.verdict import Verdict
 
 _CONTEXT = ["https://www.w3.org/ns/credentials/v2", "https://www.w3.org/ns/credentials/undefined-terms/v2"]
+# A later format adds `V2`, `V3` and so on to this.
+_TYPE = "LoggedCheckpointCredential"
 
 
 class Unwrapped(NamedTuple):
@@ -43,6 +46,7 @@ def verify_credential(data: bytes, policy: Policy, demands: Demands) -> Verdict:
 
 def unwrap(data: bytes) -> Unwrapped:
     """Return the parts of a credential. Only the issuer's signature is checked."""
+    _refuse_later_format(data)
     if data.startswith(COSE_MAGIC):
         payload, issuer = envelopes.open_cose(data)
     else:
@@ -52,6 +56,17 @@ def unwrap(data: bytes) -> Unwrapped:
         case {"evidence": [{"receipt": str(receipt)}]}:
             return Unwrapped(document, receipt.encode(), issuer)
     raise InputError("its `evidence` is not one receipt")
+
+
+def _refuse_later_format(data: bytes) -> None:
+    """Raise `Unsupported` if a credential's type is a later one. Its envelope may differ too, so this goes first."""
+    try:
+        document = read_json(envelopes.unchecked_payload(data).decode(errors="surrogateescape"))
+    except InputError:
+        return
+    match document:
+        case {"type": list(types)} if any(is_later_format(name, f"{_TYPE}V1") for name in types):
+            raise Unsupported(f"the credential is of a later format than a {_TYPE}; upgrade moorlog")
 
 
 def make_document(receipt: Receipt, issuer: PublicKey) -> dict[str, Any]:
@@ -64,7 +79,7 @@ def make_document(receipt: Receipt, issuer: PublicKey) -> dict[str, Any]:
     entry_hash = to_base64url(bytes.fromhex(receipt.entry_id))
     return {
         "@context": _CONTEXT,
-        "type": ["VerifiableCredential", "LoggedCheckpointCredential"],
+        "type": ["VerifiableCredential", _TYPE],
         "issuer": did_key(issuer),
         "credentialSubject": {
             "id": f"ni:///sha-256;{entry_hash}",

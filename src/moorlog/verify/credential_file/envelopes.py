@@ -4,11 +4,13 @@ The libraries do the framing and our own keys the arithmetic, so that any `Signe
 here as it is everywhere else. A header must be exactly ours, since any other member could assert something.
 """
 
+from contextlib import suppress
 from typing import Any
 
 from moorlog.errors import InputError, VerificationError, missing_extra
 from moorlog.text import decode_saved
 from moorlog.tlog.keys import PublicKey, Signer
+from moorlog.verify.credential_file import COSE_MAGIC
 from moorlog.verify.credential_file.did_key import key_id, key_of
 
 try:
@@ -128,6 +130,18 @@ def open_cose(data: bytes) -> tuple[bytes, PublicKey]:
     if data != cbor2.dumps(cbor2.CBORTag(_SIGN1_TAG, [protected, {}, payload, signature])):
         raise InputError("it holds something that its signature does not cover")
     return cwt.COSE().decode(message, cose_key), key
+
+
+def unchecked_payload(data: bytes) -> bytes:
+    """Return what either envelope holds, whatever its header and signature are, or nothing if it is malformed."""
+    with suppress(InputError, ValueError):
+        if not data.startswith(COSE_MAGIC):
+            _, encoded, _ = "".join(decode_saved(data).split()).split(".")
+            return jwt.utils.base64url_decode(encoded)
+        match _decode_cbor(data):
+            case cbor2.CBORTag(value=[_, _, bytes(payload), _]):
+                return payload
+    return b""
 
 
 def _cose_kid(header: object) -> str | None:

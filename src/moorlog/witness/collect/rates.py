@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from moorlog.errors import InputError
+from moorlog.errors import InputError, Unsupported
 from moorlog.files import read_file, replace_file
 from moorlog.log.directory import Directory
 from moorlog.storage.locks import locked
@@ -35,15 +35,21 @@ def parse_rate(text: str) -> int | None:
 
 
 def load_rates(directory: Directory) -> dict[str, int]:
-    """Return the rates that have been set. Raises `InputError` if their file is unreadable or malformed."""
+    """Return the rates that have been set. Raises `InputError` if their file is unreadable or malformed.
+
+    Raises `Unsupported` for a later format, which has its name as the member `format`. No rate is a string.
+    """
     path = directory.witness_rates
     if not path.exists():
         return {}
     data = read_file(path, "file of rates", _MAX_FILE_BYTES)
     try:
-        return msgspec.json.decode(decode_saved(data), type=_Rates)
-    except (msgspec.DecodeError, InputError) as error:
+        members = msgspec.json.decode(decode_saved(data), type=dict[str, object])
+        if not isinstance(members.get("format"), str):
+            return msgspec.convert(members, _Rates)
+    except (msgspec.DecodeError, InputError, RecursionError) as error:
         raise InputError(f"{path} is malformed ({error}); delete it, and run `moorlog witness rate` again") from error
+    raise Unsupported(f"{path} is of a later format; upgrade moorlog")
 
 
 def set_rate(directory: Directory, name: str, per_day: int | None) -> None:

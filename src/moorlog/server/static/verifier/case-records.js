@@ -4,7 +4,7 @@ import { isCount, isHash, isId, objectOf } from "./bodies.js";
 import { fromUtf8, same, utf8 } from "./bytes.js";
 import { canonicalJson, readJson } from "./json.js";
 import { openRecord, recordCommitment } from "./record.js";
-import { need, unlessRefused } from "./refusal.js";
+import { isLaterFormat, need, unlessRefused } from "./refusal.js";
 import { digestOf } from "./state.js";
 import { quoted } from "./words.js";
 
@@ -69,7 +69,10 @@ async function erasedTips(declaration, index, state) {
   const fails = `its declaration of erasure at entry ${index} fails`;
   need(declaration, "bad_erasure", `${fails}: that is no checkpoint of the file`);
   const { evidence, state_format: format } = declaration.body;
-  const isAnchored = format === ERASURE_FORMAT && evidence.state_digest === (await digestOf("sha256", state));
+  const hasDigest = evidence.state_digest === (await digestOf("sha256", state));
+  const later = `a declaration of erasure has the format ${format}; upgrade moorlog`;
+  need(!hasDigest || !isLaterFormat(format, ERASURE_FORMAT), "unsupported", later);
+  const isAnchored = hasDigest && format === ERASURE_FORMAT;
   need(isAnchored, "bad_erasure", `${fails}: ${quoted(declaration.checkpointId)} does not anchor it`);
   const erasure = await unlessRefused(() => readJson(fromUtf8(state, "it"), "it"));
   const isCanonical = isErasure(erasure) && same(utf8(canonicalJson(erasure)), state);

@@ -6,11 +6,12 @@ import { namesKey, openHead, parseHead } from "./head.js";
 import { readJson } from "./json.js";
 import { isPrefix } from "./merkle.js";
 import { logKeysOf } from "./policy.js";
-import { Refusal, need } from "./refusal.js";
+import { Refusal, isLaterFormat, need } from "./refusal.js";
 import { savedText } from "./saved-text.js";
 import { quoted } from "./words.js";
 
 export const FRAUD_FORMAT = "moorlog/fraud/v1";
+export const FRAUD_FAMILY = "moorlog/fraud/";
 const FRAUD_EXPLANATION = [
   "What happened: the log's key signed two histories that cannot both be true. Its operator rewrote the log, " +
     "showed different logs to different people, went on from an old backup, or lost control of the key.",
@@ -45,6 +46,10 @@ export async function judgeFraud(bytes, policy) {
   }
   for (const file of files) {
     try {
+      if (isLaterFormat(file?.format, FRAUD_FORMAT)) {
+        const later = `the fraud proof has the format ${file.format}, and may be true or false; upgrade moorlog`;
+        throw new Refusal("unsupported", later);
+      }
       need(isFraudFile(file), "malformed", "it does not have the fields of a fraud proof");
       if (!findings.has(file.origin)) findings.set(file.origin, await proveSplitView(file, policy));
     } catch (error) {
@@ -94,10 +99,14 @@ function checkPolicyCanJudge(file, policy) {
     const head = parseHead(note);
     const isKnown = head.signatures.some((line) => keys.some((key) => namesKey(line, key)));
     if (isKnown || head.origin !== file.origin) continue;
+    let advice = "give that log's policy";
+    if (keys.length === 0 && head.signatures.some((line) => policy.logs.some((key) => namesKey(line, key)))) {
+      advice = "a policy trusts a key only for the origin that is the key's name, so ask a witness of that log";
+    }
     throw new Refusal(
       "false_accusation",
       `the fraud proof cannot be checked: the policy lacks the key of the log ${quoted(file.origin)} that signed ` +
-        "its heads. It may be true or false; give that log's policy",
+        `its heads. It may be true or false; ${advice}`,
       { cause: "wrong_policy" },
     );
   }

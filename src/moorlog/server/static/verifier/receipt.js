@@ -7,7 +7,7 @@ import { parseEntry } from "./entry.js";
 import { cosignedAt, openOwnHead } from "./head.js";
 import { checkInclusion } from "./merkle.js";
 import { claimProvenance } from "./provenance.js";
-import { need } from "./refusal.js";
+import { isLaterFormat, need } from "./refusal.js";
 import { checkAlone, obey } from "./rules.js";
 import { savedText } from "./saved-text.js";
 import { claimTime } from "./times.js";
@@ -22,6 +22,8 @@ export function parseReceipt(bytes) {
   need(bytes.length <= 1 << 20, "malformed", "the receipt is over the limit of 1 MiB");
   const withoutPadding = (line) => /[^ \t](.*[^ \t])?/s.exec(line)?.[0];
   const lines = savedText(bytes).split("\n").map(withoutPadding).filter(Boolean);
+  const later = `the first line is ${lines[0]}, a later format than ${RECEIPT_LINE}; upgrade moorlog`;
+  need(!isLaterFormat(lines[0], RECEIPT_LINE), "unsupported", later);
   need(lines.shift() === RECEIPT_LINE, "malformed", `the first line is not ${RECEIPT_LINE}`);
 
   let leaf = null;

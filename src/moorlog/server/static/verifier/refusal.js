@@ -26,6 +26,12 @@ export function need(condition, code, message) {
   if (!condition) throw new Refusal(code, message);
 }
 
+/** Whether `name` is a later version of the format `current`, whose name ends in its version, 1. */
+export function isLaterFormat(name, current) {
+  const stem = current.slice(0, -1);
+  return typeof name === "string" && name.startsWith(stem) && /^([2-9]|[1-9][0-9]{1,8})$/.test(name.slice(stem.length));
+}
+
 /** Resolve to what `check` does, or to null if it refuses. */
 export async function unlessRefused(check) {
   try {
@@ -41,7 +47,7 @@ export async function checking(claim, code, check) {
   try {
     return await check();
   } catch (error) {
-    if (!(error instanceof Refusal) || error.code === "malformed") throw error;
+    if (!(error instanceof Refusal) || ["malformed", "unsupported"].includes(error.code)) throw error;
     throw new Refusal(code, `\`${claim}\` fails: ${error.message}`);
   }
 }

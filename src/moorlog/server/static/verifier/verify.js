@@ -5,14 +5,14 @@ import { verifyCase } from "./case-claims.js";
 import { CASE_FAMILY } from "./case.js";
 import { checkMet, readDemands } from "./demands.js";
 import { nameWrongKind } from "./file-kinds.js";
-import { FRAUD_FORMAT, judgeFraud } from "./fraud.js";
+import { FRAUD_FAMILY, FRAUD_FORMAT, judgeFraud } from "./fraud.js";
 import { verifyHistory } from "./history-claims.js";
 import { HISTORY_FAMILY } from "./history.js";
 import { checkPlatform } from "./keys.js";
 import { isOfFamily } from "./msgpack-file.js";
 import { checkListsLog, parsePolicy } from "./policy.js";
 import { RECEIPT_LINE, verifyReceipt } from "./receipt.js";
-import { Refusal, isUndecided, need } from "./refusal.js";
+import { Refusal, isLaterFormat, isUndecided, need } from "./refusal.js";
 import { roughText } from "./saved-text.js";
 import { isTrustFile, parseTrust } from "./trust.js";
 import { concludeRefusal } from "./wording.js";
@@ -75,9 +75,9 @@ export function kindOf(file) {
   if (isOfFamily(file, HISTORY_FAMILY)) return "history";
   if (isOfFamily(file, CASE_FAMILY)) return "case";
   const opening = openingText(file);
-  if (opening.startsWith(RECEIPT_LINE)) return "receipt";
+  if (opening.startsWith(RECEIPT_LINE) || isLaterFormat(opening.split("\n")[0].trim(), RECEIPT_LINE)) return "receipt";
   if (opening.startsWith("eyJ") || toHex(file.subarray(0, 2)) === "d284") return "credential";
-  if (/^[[{]/.test(opening) && roughText(file.subarray(0, 1 << 20)).includes(FRAUD_FORMAT)) return "fraud proof";
+  if (/^[[{]/.test(opening) && roughText(file.subarray(0, 1 << 20)).includes(FRAUD_FAMILY)) return "fraud proof";
   return null;
 }
 
