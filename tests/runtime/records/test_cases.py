@@ -373,3 +373,11 @@ def test_a_case_is_made_with_a_warning_if_the_log_refused_a_queued_step(recordin
         assert "may lack steps" not in caplog.text
         assert len(recording.case(GROUP).checkpoints) == 1
         assert "may lack steps" in caplog.text
+
+
+def test_the_sender_is_told_if_the_agent_kept_no_records(recording, log_dir, command, tmp_path):
+    recording.run("order/17/a").checkpoint(b"bytes have no record")
+    make_case = ["case", GROUP, "--log", log_dir, "--records", recording.records.name, "--out", tmp_path / "case"]
+    assert "kept no record" in command(*make_case).stderr
+    recording.run("order/17/a").checkpoint(STATE)
+    assert "kept no record" not in command(*make_case).stderr

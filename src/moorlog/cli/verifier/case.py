@@ -128,6 +128,9 @@ def write_case(
         print_account([*_describe_runs(proof), *describe_narrowing(narrowed), *_describe_left_out(proof)], destination)
     elif destination is not None:
         print_account([*_describe_runs(proof), *_describe_left_out(proof)], destination)
+    has_no_records = not count_records(proof, member_checkpoints(proof)).committed
+    if proof.members and has_no_records and connection.records is not None:
+        output.notice("note", "the agent kept no record of these steps, so the case cannot show what it did")
     # If the case had a gap before it was narrowed, `connection.case` has given these.
     given = guessing_warnings(proof.checkpoints, proof.records.opened)
     for warning in narrowed.warnings:
