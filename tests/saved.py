@@ -27,3 +27,14 @@ def flipped(data, at, bit=1):
     changed = bytearray(data)
     changed[at] ^= bit
     return bytes(changed)
+
+
+def mishandled(case, trust):
+    """Yield what mail programs and editors make of a case and a trust file, each with the kind that it looks like."""
+    yield b"\xef\xbb\xbf" + case, "case that was saved as text"
+    yield case.decode(errors="replace").encode(), "case that was saved as text"
+    yield case.decode("latin-1").encode("utf-16"), "case that was saved as text"
+    yield b"Dear Ann,\r\n\r\n" + trust, "message with a trust file inside it"
+    yield b"> " + trust.replace(b"\n", b"\n> "), "message with a trust file inside it"
+    yield b"{\\rtf1\\ansi " + trust + b"}", "Rich Text document"
+    yield b"From: a@example.com\r\nMIME-Version: 1.0\r\n\r\n" + trust, "mail message"

@@ -24,6 +24,9 @@ _BINARY_KINDS = {
     "PDF document": rb"%PDF-",
 }
 _TEXT_KINDS = {
+    # An editor has put a byte-order mark before the file, or has written its first bytes in another encoding.
+    "history that was saved as text": r"(?s).{1,8}format.{1,3}moorlog/history/",
+    "case that was saved as text": r"(?s).{1,8}format.{1,3}moorlog/case/",
     "receipt": r"c2sp\.org/tlog-proof@",
     "signed auditor's statement": r"moorlog/auditor/v[0-9]+\s",
     "card": r"moorlog/card/",
@@ -38,6 +41,9 @@ _TEXT_KINDS = {
     "policy": r"(#.*\n\s*)*(log \S+\+|witness \S+ \S+\+)",
     "web page": r"(?i)<!doctype html|<html",
     "JSON document": r'\{\s*["}]|\[\s*[\[{"]',
+    "Rich Text document": r"\{\\rtf",
+    "mail message": r"(?is)(Received|Delivered-To|Return-Path): |[a-z-]+: .*\nMIME-Version: ",
+    "message with a trust file inside it": r"(?s).*moorlog/trust/v[0-9]+;",
 }
 
 

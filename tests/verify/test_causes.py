@@ -7,6 +7,7 @@ import pytest
 import moorlog
 from moorlog.evidence.canonical import canonical_json
 from moorlog.tlog.keyfile import load_public_key
+from tests.saved import mishandled
 
 TEXT = "café\nau lait\n"
 SALT = bytes(range(100, 132))
@@ -88,6 +89,16 @@ def test_a_file_of_the_wrong_kind_is_named_in_every_position(log, log_dir, polic
             with pytest.raises(moorlog.MoorlogError) as caught:
                 read(tmp_path / "file")
             assert caught.value.details.items() >= {"cause": "wrong_kind", "given_as": role, "looks_like": kind}.items()
+
+
+def test_what_mail_and_editors_make_of_a_file_is_named(log, log_dir, policy, tmp_path):
+    log.run("order/17").checkpoint(b"state")
+    trust = moorlog.Trust.make(policy, owner=log_dir / "keys/owner.pub")
+    for data, kind in mishandled(bytes(log.case("order/17")), bytes(trust)):
+        (tmp_path / "file").write_bytes(data)
+        with pytest.raises(moorlog.InputError) as caught:
+            moorlog.Trust.load(tmp_path / "file")
+        assert caught.value.details["looks_like"] == kind
 
 
 @pytest.mark.parametrize("number", [1.7e18, -(2.0**53), 2.0**60, 9.99e20])

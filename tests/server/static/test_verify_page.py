@@ -13,7 +13,7 @@ from moorlog.cli.demo import refund
 from moorlog.evidence.records.commit import EVENT_TYPES
 from moorlog.evidence.token import make_token
 from tests.dishonest import ALICE, BOB
-from tests.saved import flipped
+from tests.saved import flipped, mishandled
 from tests.support import ORIGIN
 from tests.vectors import parts, published, verdicts
 
@@ -153,6 +153,28 @@ def test_a_day_ends_in_utc_unless_the_reader_picks_her_own_zone(browser, command
         page.get_by_label("Time zone").select_option(zone)
         expect(page.locator("#date-meaning")).to_contain_text(f"23:59:59 in {zone}")
         expect_outcome(page, outcome)
+
+
+def test_what_mail_and_editors_make_of_a_file_is_named_with_what_to_do(saved, case):
+    for data, kind in mishandled(case, TRUST):
+        drop(saved, data)
+        expect_outcome(saved, "cannot_check", f"looks like a {kind}; ")
+
+
+def test_the_banner_names_each_kind_of_gap(saved, log_dir, tmp_path):
+    with moorlog.connect(log_dir, records=tmp_path / "records") as log:
+        log.run("g/bare/a").checkpoint(b"bytes have no record")
+        log.run("g/kept/a").checkpoint({"iban": "DE00"})
+        log.run("g/old/a").checkpoint({"cents": 1})
+        moorlog.forget(log, "g/old")
+        bare = log.case("g/bare")
+        mixed = log.case("g", withhold=["$..iban"])
+    banner = saved.locator(".outcome")
+    pick(saved, TRUSTED, bytes(moorlog.Trust.make(log.policy, owner=log_dir / "keys/owner.pub")))
+    pick(saved, PROOF, bytes(bare))
+    expect(banner).to_contain_text("No step has a record.")
+    pick(saved, PROOF, bytes(mixed))
+    expect(banner).to_contain_text("Parts are withheld. Records were erased. Some steps have no record.")
 
 
 def test_slips_are_never_shown_as_tampering(saved, case):

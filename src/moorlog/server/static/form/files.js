@@ -12,6 +12,16 @@ const MAX_POLICY_BYTES = 1 << 20;
 const PROOF_KINDS = ["case", "history", "receipt", "credential", "fraud proof"];
 const TRUSTED_KINDS = ["trust file", "policy"];
 const KEY_KINDS = ["public key", "private key", "signed auditor's statement"];
+const ASK_FOR_ORIGINAL = "ask for the file again, and save it without opening it";
+// What to do about the kinds of file that mail programs and editors make of the right one.
+const REMEDIES = new Map([
+  ["case that was saved as text", ASK_FOR_ORIGINAL],
+  ["history that was saved as text", ASK_FOR_ORIGINAL],
+  ["message with a trust file inside it", "ask for the trust file as an attachment"],
+  ["Rich Text document", "save it as plain text, or ask for it as an attachment"],
+  ["mail message", "open it in your mail program, and save its attachments"],
+  ["ZIP archive", "unpack it, and give the files that are in it"],
+]);
 
 /**
  * Resolves to a file's quoted `name`, its `bytes` and `kind`, and the `place` where that kind belongs, or null.
@@ -88,7 +98,8 @@ function placeAmong(file, files) {
   if (file.place !== null) return file.place;
   const takesState = files.some(({ kind }) => kind === "receipt" || kind === "history");
   const isState = takesState && !KEY_KINDS.includes(file.kind);
-  need(isState, "malformed", `${wrongFileWords(file, "a case or a trust file")}; give the others without it`);
+  const advice = REMEDIES.has(file.kind) ? "" : "; give the others without it";
+  need(isState, "malformed", wrongFileWords(file, "a case or a trust file") + advice);
   return "state";
 }
 
@@ -99,5 +110,6 @@ export const isOwnKind = (file) => file.place !== null || KEY_KINDS.includes(fil
 export function wrongFileWords({ name, bytes, kind }, wanted) {
   if (bytes.length === 0) return `${name} is empty`;
   if (kind === null) return `${name} is not ${wanted}, or its start is damaged`;
-  return `${name} is not ${wanted}: it looks like a ${kind}`;
+  const remedy = REMEDIES.has(kind) ? `; ${REMEDIES.get(kind)}` : "";
+  return `${name} is not ${wanted}: it looks like a ${kind}${remedy}`;
 }

@@ -129,7 +129,12 @@ const gapItem = ({ missing, add }) => h("li", {}, visible(`To check ${missing}: 
 function reservationsOf({ records, gaps }, outcome, cautions) {
   const sentences = [];
   if (records?.withheld || records?.withheld_fields) sentences.push("Parts are withheld.");
-  else if (records?.erased || records?.never_recorded) sentences.push("Some steps have no record.");
+  if (records?.erased) sentences.push("Records were erased.");
+  if (records?.never_recorded) {
+    const hadRecords = records.disclosed + records.withheld + records.erased > 0;
+    sentences.push(hadRecords ? "Some steps have no record." : "No step has a record.");
+  }
+  if (records?.incomplete) sentences.push("The records may not tell everything.");
   const hasOtherGaps = gaps.some((gap) => gap.claim !== "content");
   if (outcome === "proved" && hasOtherGaps) sentences.push("Not everything was checked.");
   if (cautions.length > 0) sentences.push("Read the warning.");

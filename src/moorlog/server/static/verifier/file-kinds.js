@@ -20,6 +20,9 @@ const BINARY_KINDS = [
   ["PDF document", /^%PDF-/],
 ];
 const TEXT_KINDS = [
+  // An editor has put a byte-order mark before the file, or has written its first bytes in another encoding.
+  ["history that was saved as text", /^.{1,8}format.{1,3}moorlog\/history\//s],
+  ["case that was saved as text", /^.{1,8}format.{1,3}moorlog\/case\//s],
   ["receipt", /^c2sp\.org\/tlog-proof@/],
   ["signed auditor's statement", /^moorlog\/auditor\/v[0-9]+\s/],
   ["trust file", /^(#.*\n\s*)*moorlog\/trust\//],
@@ -32,6 +35,9 @@ const TEXT_KINDS = [
   ["policy", /^(#.*\n\s*)*(log \S+\+|witness \S+ \S+\+)/],
   ["web page", /^<(!doctype html|html)/i],
   ["JSON document", /^(\{\s*["}]|\[\s*[[{"])/],
+  ["Rich Text document", /^\{\\rtf/],
+  ["mail message", /^((Received|Delivered-To|Return-Path): |[a-z-]+: .*\nMIME-Version: )/is],
+  ["message with a trust file inside it", /moorlog\/trust\/v[0-9]+;/],
 ];
 
 /** The kind of file that these bytes start as, such as "receipt", or null. This checks nothing. */
