@@ -221,6 +221,14 @@ def claim_signed(verdict: Verdict, entries: Iterable[LoggedEntry], demands: Dema
     verdict.established["signed"] = f"by the pinned key {labels}"
 
 
+def claim_signed_under_grants(verdict: Verdict, writers: str, owner: PublicKey) -> None:
+    """`signed`: these writers signed, by grants that start at the pinned owner. Record `audited` before this."""
+    detail = f"by {writers}, under grants from {owner.label}"
+    if "audited" not in verdict.established:
+        detail += "; that no revocation is hidden is the operator's word"
+    verdict.established["signed"] = detail
+
+
 def _pinned_signer_of(logged: LoggedEntry, demands: Demands) -> PublicKey:
     """Return the pinned key that signed an entry, or raise `VerificationError`."""
     for key in demands.signers:

@@ -11,7 +11,7 @@ from typing import Annotated, TypeVar
 import msgpack
 import msgspec
 
-from moorlog.errors import InputError
+from moorlog.errors import InputError, Unsupported
 
 _MAX_KEYS = 15
 # The longest string is a run id, which `check_id` holds to less than this.
@@ -34,7 +34,7 @@ def is_of_family(data: bytes, family: str) -> bool:
     return data.startswith(_FORMAT_KEY, _KEY_OFFSET) and data.startswith(family.encode(), _NAME_OFFSET)
 
 
-def names_another_format(data: bytes, name: str) -> bool:
+def _names_another_format(data: bytes, name: str) -> bool:
     """Return whether a file's format is not `name`. A file that ends too early to tell gives False."""
     encoded_name = msgpack.packb(name)
     if len(data) <= _VALUE_OFFSET + len(encoded_name):
@@ -48,15 +48,24 @@ def encode(file: msgspec.Struct) -> bytes:
     return data
 
 
-def decode(data: bytes, file_type: type[File]) -> File:
-    """Return the fields of a file. Raise `InputError` if it is malformed, past a limit, or not in canonical form."""
+def decode(data: bytes, file_type: type[File], format_name: str, max_bytes: int) -> File:
+    """Return the fields of a file whose format must be `format_name`, such as `moorlog/history/v1`.
+
+    Raise `Unsupported` if it names another version of that format, and otherwise `InputError` if it is malformed,
+    past a limit, or not in canonical form.
+    """
+    project, kind, _version = format_name.split("/")
+    if len(data) > max_bytes:
+        raise InputError(f"the {kind} is over the limit of {max_bytes:,} bytes")
+    if is_of_family(data, f"{project}/{kind}/") and _names_another_format(data, format_name):
+        raise Unsupported(f"the {kind} is not a {format_name}, the only kind that this moorlog checks; upgrade it")
     try:
         fields = _unpack(data, len(file_type.__struct_fields__))
         file = msgspec.convert(fields, file_type, builtin_types=(bytes,))
     except (ValueError, msgpack.UnpackException, msgspec.ValidationError) as error:
         raise InputError(f"{_describe(error)}; was it cut short, or saved as text?") from error
     # One file has one reading: this rules out duplicate keys, and any spelling but the shortest.
-    if encode(file) != data:
+    if encode(file) != data or msgspec.structs.asdict(file)["format"] != format_name:
         raise InputError("it is not in canonical form")
     return file
 

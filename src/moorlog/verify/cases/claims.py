@@ -218,10 +218,7 @@ def _claim_signed(verdict: Verdict, case: Case, demands: Demands) -> None:
         verdict.not_checked["signed"] = "no signer or owner is pinned (--signer, --owner)"
     elif case.members:
         # Making the `Case` checked each signature against the grants that start at the genesis entry.
-        detail = f"by {describe_writers(case)}, under grants from {demands.owner.label}"
-        if "audited" not in verdict.established:
-            detail += "; that no revocation is hidden is the operator's word"
-        verdict.established["signed"] = detail
+        claims.claim_signed_under_grants(verdict, describe_writers(case), demands.owner)
     else:
         verdict.established["signed"] = f"the log's first entry, by {demands.owner.label}; the group has no entries"
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorlog.errors import InputError, Unsupported
+from moorlog.errors import InputError
 from moorlog.evidence.fields import check_id
 from moorlog.evidence.records.commit import MAX_FIELDS, Disclosed
 from moorlog.tlog.merkle import HASH_BYTES
@@ -89,13 +89,7 @@ class CaseFile(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     @classmethod
     def parse(cls, data: bytes) -> "CaseFile":
         """Return the parts of a file. Raise `InputError` if it is malformed, or `Unsupported` for another version."""
-        if len(data) > MAX_CASE_BYTES:
-            raise InputError(f"the case is over the limit of {MAX_CASE_BYTES:,} bytes")
-        if is_case(data) and msgpack_file.names_another_format(data, FORMAT):
-            raise Unsupported(f"the case is not a {FORMAT}, the only kind that this moorlog checks; upgrade it")
-        file = msgpack_file.decode(data, cls)
-        if file.format != FORMAT:
-            raise InputError("it is not in canonical form")
+        file = msgpack_file.decode(data, cls, FORMAT, MAX_CASE_BYTES)
         check_id(file.group, "its group")
         if not file.group.endswith(("/", "@")):
             raise InputError("its group does not end in `/` or `@`")

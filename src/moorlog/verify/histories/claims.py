@@ -133,10 +133,7 @@ def _claim_signed(verdict: Verdict, history: History, demands: Demands) -> None:
         return
     elif history.checkpoints:
         # Making the `History` checked each signature against the grants that start at the genesis entry.
-        detail = f"by {history.checkpoints[0].entry.writer}, under grants from {demands.owner.label}"
-        if "audited" not in verdict.established:
-            detail += "; that no revocation is hidden is the operator's word"
-        verdict.established["signed"] = detail
+        claims.claim_signed_under_grants(verdict, history.checkpoints[0].entry.checkpoint.writer, demands.owner)
     else:
         verdict.established["signed"] = f"the log's first entry, by {demands.owner.label}; the run has no entries"
 

@@ -4,7 +4,6 @@ from typing import Literal
 
 import msgspec
 
-from moorlog.errors import InputError, Unsupported
 from moorlog.evidence.fields import check_id
 from moorlog.verify import msgpack_file
 from moorlog.verify.msgpack_file import Index, Leaf
@@ -33,13 +32,7 @@ class HistoryFile(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     @classmethod
     def parse(cls, data: bytes) -> "HistoryFile":
         """Return the parts of a file. Raise `InputError` if it is malformed, or `Unsupported` for another version."""
-        if len(data) > MAX_HISTORY_BYTES:
-            raise InputError(f"the history is over the limit of {MAX_HISTORY_BYTES:,} bytes")
-        if is_history(data) and msgpack_file.names_another_format(data, FORMAT):
-            raise Unsupported(f"the history is not a {FORMAT}, the only kind that this moorlog checks; upgrade it")
-        file = msgpack_file.decode(data, cls)
-        if file.format != FORMAT:
-            raise InputError("it is not in canonical form")
+        file = msgpack_file.decode(data, cls, FORMAT, MAX_HISTORY_BYTES)
         check_id(file.run, "its run id")
         return file
 
