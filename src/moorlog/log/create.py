@@ -34,6 +34,8 @@ def init(
     `writer` is granted WRITE. With `ml_dsa`, heads carry an ML-DSA-44 signature too. With `index=False`, the log
     proves no groups of runs, and moorlog 0.1.0 can open and audit it.
 
+    `log_key` signs its heads. A `private` log serves entries only to keys that hold READ.
+
     `genesis` is a first entry that the owner signed elsewhere, or its file, in place of `origin` and `owner_key`.
     The directory then has no owner's key and no writer's, and its server takes witnesses from the owner.
 

@@ -35,13 +35,16 @@ def connect(
     """Open the log in a directory or at a URL. Given several URLs of one log, use whichever answers.
 
     `key` signs entries: a `Signer`, a key file, a PKCS#11 URI or a key in Vault, and by default the directory's own.
-    `next_key` takes its place once the owner has granted it, as in `Log.hold_next_key`. `policy` says which log
-    to trust; without it, a server is taken at its word about its key. `owner` pins the key that began the log's
-    grants, which then vouch for the writer's earlier keys; a directory knows its own. `trust` is a trust file,
-    in place of both; `resume` then demands its auditors too. A private log is read with
-    `key`, or with a `token`. A server that fails is tried again for `retry_for` seconds. `log_key` signs a
-    directory's heads, where that key is not a file in it. `records` is a directory or an `s3://` URL in which to
-    keep what each step did; without it, nothing is recorded.
+    `next_key` takes its place once the owner has granted it, as in `Log.hold_next_key`.
+
+    `policy` says which log to trust; without it, a server is taken at its word about its key. `owner` pins the key that
+    began the log's grants, which then vouch for the writer's earlier keys; a directory knows its own. `trust` is a
+    trust file, in place of both; `resume` then demands its auditors too.
+
+    A private log is read with `key`, or with a `token`. A server that fails is tried again for `retry_for` seconds.
+    `log_key` signs a directory's heads, where that key is not a file in it.
+
+    `records` is a directory or an `s3://` URL in which to keep what each step did; without it, nothing is recorded.
     """
     load_canonical_json()
     policy_file = _absolute_path(policy)

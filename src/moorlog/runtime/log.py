@@ -182,7 +182,10 @@ class Log:
         return Run(self.backend, self.signer_check, signer, run_id, tip, records=self.records)
 
     def fork(self, checkpoint: Receipt | str, run_id: str, *, reason: ForkReason | None = None) -> Run:
-        """Start a run that branches from a checkpoint, given by receipt or id. It is logged with its first entry."""
+        """Start a run that branches from a checkpoint, given by receipt or id. It is logged with its first entry.
+
+        `reason` says why, and goes into that entry.
+        """
         signer = self.signer()
         source = self.as_receipt(checkpoint).entry
         tip = self.signer_check.checked_tip(run_id, signer.key)
@@ -366,6 +369,8 @@ class Log:
         The tip must be signed by this connection's key or, after a rotation, by one that its pinned owner granted.
         `auditor` and `max_age` are as in `verify`. Without `salt`, a salted state's comes from the record store,
         and this raises `NotFound` if that lacks it.
+
+        `timeout` is how many seconds to wait for a seal, as in `history`.
         """
         if self._trust is not None and self._trust.enclave_pins is not None:
             raise InputError(
@@ -431,6 +436,8 @@ class Log:
 
         `contains` is any part of the id. It and `writer` match in any letter case. `since` and `until` match a run
         whose claimed times, from its first checkpoint to its newest, reach between them.
+
+        `prefix` is what the id starts with. `status` is the one that closed the run, or `open` or `deleted`.
         """
         since_seconds = None if since is None else posix_time(since, start_of_day=True)
         until_seconds = None if until is None else posix_time(until)

@@ -94,6 +94,10 @@ class Run:
         With `wait="witnessed"`, the receipt meets the policy's quorum; if that takes over `timeout` seconds,
         this raises `Unavailable`, and the checkpoint stays logged.
 
+        `checkpoint_id` is by default `checkpoint:{run}:{n}`, with the run's last number plus one. `salt` is at least 16
+        secret bytes, so that the digest hides a state that could be guessed. `state_format` names how the state became
+        bytes.
+
         With a record store, the state's digest is salted, and the step's `record` is kept: a list of events, or False
         for none. By default, JSON data is recorded as one `state` event. If the store fails, nothing is logged.
         """

@@ -50,6 +50,8 @@ class StateStore:
     def put(self, state: State, state_format: str | None = None, salt: bytes | None = None) -> Digest:
         """Keep a state (bytes, a `Path` or JSON data) durably, and return the digest that `run.checkpoint` takes.
 
+        `state_format` and `salt` are as in `Run.checkpoint`.
+
         Raises `InputError` if the state cannot be read, and `Unavailable` if it cannot be stored.
         """
         if not isinstance(state, bytes | bytearray | memoryview | os.PathLike):

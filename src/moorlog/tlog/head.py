@@ -171,6 +171,8 @@ class Head:
         """Return the policy's witnesses whose cosignatures count, each with its newest time.
 
         A cosignature does not count if it is from the future, or is more than `max_age` seconds old.
+
+        `now` is the POSIX time to judge by, and by default the present.
         """
         if now is None:
             now = time.time()

@@ -58,7 +58,10 @@ class PrivateKey:
 
     @classmethod
     def generate(cls, name: str, algorithm: Algorithm = Algorithm.ED25519) -> "PrivateKey":
-        """Return a new random key with this name."""
+        """Return a new random key with this name.
+
+        The default `algorithm`, Ed25519, is the one that signs entries.
+        """
         return cls(name, os.urandom(_SEED_BYTES), algorithm)
 
     @classmethod

@@ -30,6 +30,8 @@ def issue(receipt: Given, policy: Policy, key: Signer, envelope: Literal["jwt", 
 
     A reader may go by the issuer's word alone, so this raises `VerificationError` unless the receipt verifies under
     `policy`. It raises `InputError` if the file is no receipt.
+
+    `envelope` says whether it is signed as a JWT or with COSE.
     """
     if envelope not in _ENVELOPES:
         raise InputError(f"a credential's envelope is `jwt` or `cose`, not {envelope!r}")

@@ -75,6 +75,8 @@ def audit(
     that is not listed is reported as missing, unless `can_list` says no. `writer` pins whose anchors count; otherwise
     a conversation belongs to whoever anchored it first. Flush the agents' outboxes first, or their last steps are
     reported.
+
+    `prefix` and `secret` are those that the conversations were anchored with.
     """
     names = ConversationNames(prefix, secret)
     return run_blocking(_audit(log, names, conversation_ids, Reader(read), writer, is_whole_store, can_list))

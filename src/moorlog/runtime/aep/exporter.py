@@ -21,6 +21,8 @@ def export_records(log: Log, kind: RecordKind = "evidence", run_id: str | None =
     """Return the records of one run, or of every run, in the log's order. Raises `NotFound` for an unknown run.
 
     An evidence record is exactly what was anchored. The other kinds are made from it.
+
+    `kind` says which records to give, and `run_id` names the one run.
     """
     if run_id is not None and log.tip(run_id) is None:
         raise NotFound(f"the log has no run {run_id!r}")

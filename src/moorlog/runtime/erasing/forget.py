@@ -66,6 +66,8 @@ def forget(
     Each erasure is declared in the log first, by the run's writer or an owner. Proofs still verify afterwards, and
     salted runs cannot resume. If this is interrupted, call it again. Stop the runs' agents before you call it.
 
+    With `dry_run`, nothing is erased, and the result says what would be.
+
     This user's outboxes are flushed, for up to `timeout` seconds each, and cleared. `outboxes` names any others.
     Raises `Refused`, and erases nothing, if the key may not erase all of the group or an outbox cannot be flushed.
     Raises `NotFound` if neither the store nor the log knows the group, or if all its records went to another store.

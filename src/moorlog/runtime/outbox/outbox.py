@@ -113,7 +113,10 @@ class Outbox:
         return QueuedRun(self.queue_writer(), run_id)
 
     def fork(self, checkpoint: Receipt | str, run_id: str, *, reason: ForkReason | None = None) -> QueuedRun:
-        """Start a run that branches from a checkpoint, given by receipt or id. It may still be queued."""
+        """Start a run that branches from a checkpoint, given by receipt or id. It may still be queued.
+
+        `reason` says why, and goes into the run's first entry.
+        """
         source = self._find_entry(checkpoint) if isinstance(checkpoint, str) else None
         self._catch_up_with_log(run_id)
         if source is None:

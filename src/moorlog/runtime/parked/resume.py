@@ -32,7 +32,10 @@ def config_digest(config: object) -> str:
 def check_resumable(
     envelope: Envelope, *, provider: str, model: str, config_digest: str, now: datetime | str | None = None
 ) -> None:
-    """Raise `CannotResume` unless the runtime described here may resume the conversation."""
+    """Raise `CannotResume` unless the runtime described here may resume the conversation.
+
+    `now` is the time to compare its deadline with, and by default the present.
+    """
     if envelope.version != VERSION:
         raise _drift(f"the envelope has version {envelope.version}, and only {VERSION} can resume", "version_changed")
     if envelope.provider != provider:

@@ -30,7 +30,10 @@ class SummaryStore:
         self._anchored = AnchoredStates(log, states)
 
     def save(self, run: Run | str, summary: Summary, *, status: Status | None = None) -> Receipt:
-        """Anchor a summary as a run's next checkpoint. Give the `Run` itself if other code also writes with it."""
+        """Anchor a summary as a run's next checkpoint. Give the `Run` itself if other code also writes with it.
+
+        A `status` closes the run.
+        """
         if not isinstance(summary, Summary):
             raise InputError(f"save takes a Summary, not {type(summary).__name__}; see compile_summary")
         if summary.used_fallback is UNSET:

@@ -71,7 +71,10 @@ class Instance:
                 self._running_calls -= 1
 
     def digest(self, salt: bytes | None = None) -> Digest:
-        """Return the digest of `snapshot()`, taken with no copy of any memory."""
+        """Return the digest of `snapshot()`, taken with no copy of any memory.
+
+        With a `salt`, it hides a state that could be guessed.
+        """
         # Digesting an empty state gives the algorithm's name, and checks the salt as for any other state.
         algorithm = digest_state(b"", salt).value.partition(":")[0]
         hasher = hashlib.sha256() if salt is None else hmac.new(salt, digestmod="sha256")

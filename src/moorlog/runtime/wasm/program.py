@@ -84,6 +84,8 @@ class Program:
     ) -> Instance:
         """Return a new instance in the state that a receipt anchors. None of the module's own code runs.
 
+        `salt` is that of a salted snapshot. A `StateStore` knows its own.
+
         Raises `VerificationError` if the snapshot is not the anchored one.
         """
         if not isinstance(receipt, Receipt):
