@@ -167,7 +167,7 @@ def test_a_description_cannot_hide_or_add_anything(discover):
         ("no key for the origin", {"origin": "bank.test/log"}),
         ("URL must be", {"url": f"{good['url']}\nlog {stranger}"}),
         ("URL must be", {"url": "http://example.com"}),
-        ("format", {"format": "moorlog/description/v9"}),
+        ("format", {"format": "another/description/v1"}),
         ("quorum", {"policy": ""}),
     ):
         Path(DESCRIPTION).write_text(json.dumps(good | changes))
