@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509 import ExtendedKeyUsageOID as Purpose
+from cryptography.x509 import load_der_x509_certificate
 
 import moorlog
 from moorlog.client.tsa import request_timestamp
@@ -216,3 +217,18 @@ def test_a_token_and_a_root_in_each_others_place_are_named(authority, receipt, c
         with pytest.raises(moorlog.MoorlogError) as caught:
             check(*given)
         assert caught.value.details["looks_like"] == kind
+
+
+def test_a_root_with_a_damaged_name_is_refused(authority, receipt, check):
+    root = authority.root.certificate.public_bytes(Encoding.DER)
+    with pytest.raises(moorlog.InputError) as caught:
+        check(authority.stamp(receipt), root.replace(b"tsa-root", b"tsa\xffroot"))
+    assert caught.value.code == "unreadable"
+
+
+def test_a_panic_in_the_library_is_a_failure_like_any_other(authority, receipt):
+    root = authority.root.certificate.public_bytes(Encoding.DER)
+    damaged = load_der_x509_certificate(root.replace(b"tsa-root", b"tsa\xffroot"))
+    with pytest.raises(moorlog.VerificationError) as caught:
+        timestamp.not_after(receipt.entry, authority.stamp(receipt), [damaged], time.time())
+    assert caught.value.code == "bad_timestamp"

@@ -43,10 +43,16 @@ def load_roots(given: Given) -> list[x509.Certificate]:
     text = decode_saved(data, "replace")
     try:
         if "-----BEGIN " not in text:
-            return [x509.load_der_x509_certificate(data)]
-        lines = [line.strip() for line in text.split("\n") if line.strip()]
-        return x509.load_pem_x509_certificates("\n".join(lines).encode())
-    except (ValueError, x509.InvalidVersion) as error:
+            roots = [x509.load_der_x509_certificate(data)]
+        else:
+            lines = [line.strip() for line in text.split("\n") if line.strip()]
+            roots = x509.load_pem_x509_certificates("\n".join(lines).encode())
+        # A certificate's names are parsed only when they are asked for.
+        for root in roots:
+            root.subject.rfc4514_string()
+            root.issuer.rfc4514_string()
+        return roots
+    except (ValueError, TypeError, KeyError, x509.InvalidVersion) as error:
         failure = InputError("the authority's root is not an X.509 certificate in PEM or DER", "unreadable")
         raise name_wrong_kind(failure, data, "root certificate", "certificate") from error
 
@@ -181,5 +187,8 @@ def _failing_as(reason: str) -> Iterator[None]:
         raise
     except rfc3161.VerificationError as error:
         raise _failure(_explain(error)) from error
-    except Exception as error:  # The parsers of ASN.1 and X.509 have no common base for their errors.
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    # The parsers of ASN.1 and X.509 have no common base for their errors, and a panic in Rust is not an `Exception`.
+    except BaseException as error:
         raise _failure(reason) from error
