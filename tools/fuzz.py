@@ -18,23 +18,36 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+from unittest import mock
 from zlib import crc32
 
 import atheris
+import httpx
 import msgspec
+from asn1crypto import cms, tsp
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding
 
 with atheris.instrument_imports(include=["moorlog"], exclude=["moorlog.log", "moorlog.client"]):
     import moorlog
     from moorlog.cli.agent.anchor_record import read_record
+    from moorlog.client import discovery as discovering
+    from moorlog.client.http import Http
+    from moorlog.client.proxies import proxy_for
     from moorlog.errors import InputError, MoorlogError
     from moorlog.evidence.canonical import canonical_json
     from moorlog.evidence.entry import Entry
+    from moorlog.evidence.formats.names import ENVELOPE_FORMAT, FLOW_FORMAT, SUMMARY_FORMAT
+    from moorlog.evidence.formats.registry import FORMATS
     from moorlog.evidence.grants import Rights
     from moorlog.evidence.keyed_names import keyed_name
     from moorlog.evidence.records.commit import Disclosed, Record, events_to_json
@@ -42,11 +55,14 @@ with atheris.instrument_imports(include=["moorlog"], exclude=["moorlog.log", "mo
     from moorlog.evidence.records.opening import OpenedRecord
     from moorlog.evidence.records.withholding import Withholding
     from moorlog.evidence.token import check_token, make_token
+    from moorlog.file_kinds import looks_like
     from moorlog.log.directory import Directory
     from moorlog.log.genesis import load_genesis, sign_genesis
+    from moorlog.log.replication.bucket_head import BucketHead
     from moorlog.parties.card import Card, Terms
     from moorlog.parties.fingerprints import parse_fingerprint
     from moorlog.parties.witness_list import with_witnesses
+    from moorlog.protocol.discovery import DESCRIPTION_PATH, DID_PATH, Description, Site
     from moorlog.protocol.kept_heads_page import parse_page
     from moorlog.runtime.adapter.events import parse_json
     from moorlog.runtime.aep import import_records
@@ -59,6 +75,10 @@ with atheris.instrument_imports(include=["moorlog"], exclude=["moorlog.log", "mo
     from moorlog.signers.locations import parse_reference
     from moorlog.signers.pkcs11_uri import Pkcs11Uri
     from moorlog.signers.vault_uri import VaultUri
+    from moorlog.storage.lmdb_commits import can_renumber, has_impossible_numbers
+    from moorlog.storage.lmdb_env import Database
+    from moorlog.storage.lmdb_verify import check_rows, structural_problems
+    from moorlog.storage.object_store import File, Folder
     from moorlog.text import decode_saved
     from moorlog.tlog.head import Head, TreeState, parse_head
     from moorlog.tlog.keyfile import REFERENCE_START, PrivateKey
@@ -77,6 +97,7 @@ with atheris.instrument_imports(include=["moorlog"], exclude=["moorlog.log", "mo
     from moorlog.verify.credential import envelopes, issue
     from moorlog.verify.fraud import Fraud, compare, exposed_by
     from moorlog.verify.histories.file import HistoryFile
+    from moorlog.verify.time.timestamp import load_roots, not_after
     from moorlog.verify.time.typed_time import posix_time
     from moorlog.witness.client import AddCheckpointRequest
     from moorlog.witness.collect.posted import verify_posted
@@ -84,7 +105,8 @@ with atheris.instrument_imports(include=["moorlog"], exclude=["moorlog.log", "mo
     from moorlog.witness.politeness import retry_after
     from moorlog.witness.service.log_list import parse_log_list
 
-from tests import dishonest, plain
+from tests import dishonest, formats, plain
+from tests.certificates import certify
 from tests.dishonest import ALICE, BOB, LOG, OWNER, WITNESS, Operator, draft
 from tests.enclave_stand_in import TDX_PIN, Vendor
 from tests.runtime.aep.samples import json_lines, record
@@ -467,11 +489,12 @@ def typed() -> Iterator[Way]:
 
     record = Record.from_json([{"type": "state", "value": {"iban": "DE00", "items": [1, {"cents": 2}]}}]).disclose()
     opened = OpenedRecord(record, record.commitment)
-    paths = ["$..iban", "$..[?@.cents > 1 && length(@) == 1]", "$..items[0:2:1]", "$..[?match(@, 'D[A-Z]0+')]"]
+    paths = ["$..iban", "$..[?@.cents > 1 && length(@) == 1]", "$..items[0:2:1]", "$..[?match(@, 'D[A-Z]0{2}')]"]
     yield way(posix_time, "2026-03-01", "1 March 2026 2:30 pm Europe/Berlin", "2026-03-01T14:30:00+01:00", "1772375400")
     yield way(lambda path: Withholding([path], [path]).apply(opened), *paths)
     yield way(lambda text: Withholding(texts=[text]).apply(opened), "DE00")
     yield way(lambda name: keyed_name(name, bytes(16)), "order/17@a")
+    yield way(Site.parse, "example.com:8443")
     yield way(parse_rate, "288/d", "unlimited")
     yield way(lambda text: RateLimits.parse(text.split()), "100 importer=0.5")
 
@@ -544,6 +567,210 @@ def http() -> Iterator[Way]:
     yield Way(fuzzing.seeds_for(routes), lambda data: fuzzing.converse(loop, routes, data, 4096))
 
 
+def timestamp() -> Iterator[Way]:
+    """The libraries are not instrumented, so this looks blindly, as `quote` does."""
+    entry = Entry.parse(LEAVES[0])
+    root = certify(Path(SCRATCH), "root")
+    signer = certify(Path(SCRATCH), "tsa.test", root, purpose=x509.ExtendedKeyUsageOID.TIME_STAMPING)
+    certificate = cms.Certificate.load(signer.certificate.public_bytes(Encoding.DER))
+    sha256_name = {"algorithm": "sha256"}
+
+    def response(content: bytes) -> bytes:
+        attributes = cms.CMSAttributes(
+            [
+                {"type": "content_type", "values": ["tst_info"]},
+                {"type": "message_digest", "values": [sha256(content).digest()]},
+            ]
+        )
+        signer_id = {"issuer": certificate.issuer, "serial_number": certificate.serial_number}
+        signer_info = {
+            "version": "v1",
+            "sid": {"issuer_and_serial_number": signer_id},
+            "digest_algorithm": sha256_name,
+            "signed_attrs": attributes,
+            "signature_algorithm": {"algorithm": "sha256_ecdsa"},
+            "signature": signer.key.sign(attributes.dump(), ec.ECDSA(SHA256())),
+        }
+        signed_data = {
+            "version": "v3",
+            "digest_algorithms": [sha256_name],
+            "encap_content_info": {"content_type": "tst_info", "content": cms.ParsableOctetString(content)},
+            "certificates": [certificate],
+            "signer_infos": [signer_info],
+        }
+        token = {"content_type": "signed_data", "content": signed_data}
+        return tsp.TimeStampResp({"status": {"status": "granted"}, "time_stamp_token": token}).dump()
+
+    def read(data: bytes) -> object:
+        return not_after(entry, data, [root.certificate], NOW)
+
+    def read_altered(data: bytes) -> None:
+        assert read(data) == read(honest)
+
+    def sign_again(data: bytes) -> None:
+        try:
+            token = response(data)
+        except (ValueError, TypeError):
+            return  # asn1crypto wraps only what it can parse.
+        read(token)
+
+    stated = {
+        "version": "v1",
+        "policy": "1.2.3.4",
+        "message_imprint": {"hash_algorithm": sha256_name, "hashed_message": sha256(entry.text).digest()},
+        "serial_number": 1,
+        "gen_time": datetime.fromtimestamp(NOW, UTC),
+        "accuracy": {"seconds": 1, "millis": 500},
+    }
+    content = tsp.TSTInfo(stated).dump()
+    honest = response(content)
+    roots = [root.certificate.public_bytes(encoding) for encoding in (Encoding.PEM, Encoding.DER)]
+    yield Way([honest], read_altered)
+    yield Way([content], sign_again)
+    yield Way(roots, lambda data: not_after(entry, honest, load_roots(data), NOW))
+    yield Way(roots, read_test_root)
+
+
+def discovery() -> Iterator[Way]:
+    """What a domain publishes. A stand-in answers for its DNS and its web server, so nothing is sent."""
+    site = Site("example.com")
+    description = Description.of(POLICY, ORIGIN, site.url)
+    honest = {
+        DESCRIPTION_PATH: msgspec.json.encode(description),
+        DID_PATH: msgspec.json.encode(description.did_document(site)),
+        "v1/head": grown(1).head(),
+        "TXT": description.record.encode(),
+    }
+
+    def discover_with(part: str, data: bytes) -> None:
+        published = honest | {part: data}
+
+        def answer(request: httpx.Request) -> httpx.Response:
+            return httpx.Response(200, stream=httpx.ByteStream(published.get(request.url.path[1:], b"")))
+
+        resolver = SimpleNamespace(
+            https=lambda: Http(site.url, transport=httpx.MockTransport(answer)),
+            txt_records=lambda: [published["TXT"].decode(errors="replace")],
+        )
+        with mock.patch.object(discovering, "SiteResolver", return_value=resolver):
+            found = discovering.discover(site.domain)
+        assert Policy(found.policy).public_text() == POLICY.public_text()
+
+    for part, data in honest.items():
+        yield Way([data], partial(discover_with, part))
+
+
+def proxy() -> Iterator[Way]:
+    """Choosing a proxy connects to nothing."""
+
+    def choose(data: bytes) -> None:
+        address, _, exemptions = data.decode(errors="surrogateescape").partition(" ")
+        with mock.patch("urllib.request.getproxies", return_value={"all": address, "no": exemptions}):
+            for url in ("https://log.example.com", "http://[::1]:8080"):
+                proxy_for(httpx.URL(url))
+
+    yield Way([b"socks5://a:b@proxy.example.com:1080 .example.org,10.0.0.0/8,http://[::1]:80/"], choose)
+
+
+def bucket_head() -> Iterator[Way]:
+    log = grown(2)
+    folder: Any = Folder(Path(SCRATCH))
+
+    def read(data: bytes) -> None:
+        found = BucketHead.read(folder, File(data, "1"))
+        found.copy(folder, POLICY)
+        found.full_bundles()
+        assert found.trimmed().size == found.size
+
+    yield Way([msgspec.msgpack.encode(BucketHead(1, "writer", 1, False, [log.head()], 0, log.leaves))], read)
+
+
+def pages() -> Iterator[Way]:
+    """Our own reading of LMDB's pages. An input is edits to a sound file: two bytes of offset, and the new byte."""
+    path = Path(SCRATCH, "store")
+    with closing(Database.open(path, ["rows"], create=True, durable=False)) as database, database.write() as txn:
+        for number in range(100):
+            txn.put(b"%d" % number, bytes(number), db=database.tables["rows"])
+    file = path / "data.mdb"
+    sound = file.read_bytes()
+
+    def read(edits: bytes) -> None:
+        damaged = bytearray(sound)
+        for start in range(0, len(edits) - 2, 3):
+            damaged[int.from_bytes(edits[start : start + 2]) % len(sound)] = edits[start + 2]
+        file.write_bytes(damaged)
+        has_impossible_numbers(file)
+        can_renumber(file)
+        if not structural_problems(file):
+            check_rows(path)
+
+    yield Way([b"", *(offset.to_bytes(2) + b"\xff" for offset in range(12, len(sound), 4096))], read)
+
+
+def state_format() -> Iterator[Way]:
+    yield Way([formats.as_bytes(formats.ENVELOPE)], FORMATS[ENVELOPE_FORMAT].read)
+    yield Way([formats.as_bytes(formats.CONTROL)], FORMATS[FLOW_FORMAT].read)
+    yield Way([formats.as_bytes(formats.SUMMARY)], FORMATS[SUMMARY_FORMAT].read)
+
+
+def file_kind() -> Iterator[Way]:
+    yield Way([f"# A comment.\n{POLICY.text}".encode(), verdicts.TRUST.encode("utf-16"), verdicts.CLOSED], looks_like)
+
+
+def wasm() -> Iterator[Way]:
+    """No module's own code is run, since it might never end."""
+    with atheris.instrument_imports(include=["moorlog"]):
+        from moorlog.runtime.wasm import Program
+    import wasmtime
+
+    engine = wasmtime.Engine()
+    text = b"""(module
+      (memory 0 1) (table 2 funcref) (global (mut i64) (i64.const 1)) (global (mut v128) (v128.const i64x2 0 0))
+      (data "a") (elem (i32.const 0) $f) (elem func $f)
+      (func $f (export "f") (data.drop 0) (elem.drop 1) (table.set (i32.const 1) (ref.func $f))))"""
+    program = Program(text, engine=engine)
+    yield Way([bytes(wasmtime.wat2wasm(text)), text], lambda data: Program(data, engine=engine))
+    yield Way([program.start().snapshot()], lambda data: program._from_snapshot(data, {}).snapshot())
+
+
+def span() -> Iterator[Way]:
+    """The recorder would call a span unreadable if its reader failed, and lose the rest of what it says."""
+    with atheris.instrument_imports(include=["moorlog"]):
+        from moorlog.runtime.otel.spans import Operation, read_span
+    from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits
+
+    def read(data: bytes) -> None:
+        text = data.decode(errors="replace")
+        names = ("input.messages", "system_instructions", "tool.call.arguments", "tool.call.result")
+        attributes = {f"gen_ai.{name}": text for name in names}
+        made = ReadableSpan("chat", attributes=attributes, events=[Event("gen_ai.choice", {"message": text})])
+        for operation in (Operation.MODEL, Operation.TOOL):
+            found = read_span(made, operation, SpanLimits())
+            Record.from_json(events_to_json([*found.instructions, *found.inputs, *found.outputs], lenient=True))
+
+    parts = [
+        {"type": "text", "content": "hello"},
+        {"type": "tool_call", "id": "1", "name": "pay", "arguments": '{"cents": 4.10}'},
+        {"toolResult": {"toolUseId": "1", "content": [{"text": "[1]"}]}},
+        {"type": "function_approval_request", "function_call": {"arguments": "{}"}},
+    ]
+    yield Way([json.dumps(each).encode() for each in ([{"role": "user", "parts": parts}], parts)], read)
+
+
+def stored_value() -> Iterator[Way]:
+    """A value in a LangGraph store, which is digested before it is known to be unaltered."""
+    from langchain_core.messages import AIMessage
+    from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+    with atheris.instrument_imports(include=["moorlog"]):
+        from moorlog.runtime.langgraph.checkpoints import value_digest
+
+    serializer = JsonPlusSerializer()
+    trees = value_digest._TreeSerializer(serializer)
+    _, seed = serializer.dumps_typed({"messages": [AIMessage("hello")], 1: {2.5, b"a"}, "at": datetime.now(UTC)})
+    yield Way([seed], lambda data: value_digest.digest_tree(trees.loads_typed(("msgpack", data))))
+
+
 def mutate(data: bytes, limit: int, seed: int) -> bytes:
     """Half the time, swap a JSON value or a number for an odd one, or for another of the input's."""
     chance, values = random.Random(seed), list(_VALUE.finditer(data, 1))
@@ -578,6 +805,16 @@ def main() -> None:
         token,
         credential,
         http,
+        timestamp,
+        discovery,
+        proxy,
+        bucket_head,
+        pages,
+        state_format,
+        file_kind,
+        wasm,
+        span,
+        stored_value,
     )
     targets = {target.__name__: target for target in each} | {"card": card, "import": records, "record": disclosures}
     if len(sys.argv) < 2 or sys.argv[1] not in targets:
