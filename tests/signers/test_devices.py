@@ -124,11 +124,16 @@ def test_a_secrets_file_is_found_from_any_directory(device, encoding, command, t
     for name in ("MOORLOG_PKCS11_PIN", "VAULT_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
-    Path("my secret").write_bytes(f"{device.secret}\r\n".encode(encoding))
+    Path("my secret").write_bytes(f"{device.secret}\r\n  \r\n".encode(encoding))
     location = device.at("log")
     location += "&pin-source=my%20secret" if location.startswith("pkcs11") else "?token-file=my%20secret"
     command("init", "log", "--origin", ORIGIN, "--log-key", location)
     cli("anchor", "policy", "--log", ".", "--run", "run", cwd="log")
+
+
+def test_a_space_after_a_pin_is_named(token, tmp_path, monkeypatch):
+    monkeypatch.setenv("MOORLOG_PKCS11_PIN", f"{token.secret} ")
+    assert "white space" in run_debugging("init", tmp_path / "log", "--origin", ORIGIN, "--log-key", token.at("log"))
 
 
 def test_a_pin_in_a_uri_is_used_but_never_kept(token, tmp_path):

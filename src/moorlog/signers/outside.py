@@ -107,9 +107,11 @@ def signer_unavailable(device: Device, reason: str) -> Unavailable:
 
 
 def read_secret(device: Device, path: str, what: str) -> str:
-    """Return the PIN or token in a file, without its line ending. Raises `Unavailable` if it cannot be read."""
+    """Return the PIN or token in a file, without any blank line. Raises `Unavailable` if it cannot be read."""
     try:
         data = read_file(path, f"{what} file", _MAX_SECRET_BYTES)
     except InputError as error:
         raise signer_unavailable(device, str(error)) from error
-    return decode_saved(data, "replace").strip("\r\n")
+    # A PIN may start or end with a space, so the line itself stays as it is.
+    lines = decode_saved(data, "replace").split("\n")
+    return "\n".join(line for line in lines if line.strip())

@@ -132,7 +132,10 @@ class Pkcs11Key:
                 return token.open(user_pin=pin)
             except (pkcs11.PinIncorrect, pkcs11.PinInvalid, pkcs11.PinLenRange):
                 module.wrong_pins.add(attempt)
-        raise signer_unavailable(self, "the PIN is wrong; this process will not try it again, lest the token lock")
+        reason = "the PIN is wrong; this process will not try it again, lest the token lock"
+        if pin != pin.strip():
+            reason += "; it starts or ends with white space, which counts as part of it"
+        raise signer_unavailable(self, reason)
 
     def _pin(self) -> str | None:
         source = self._uri.text("pin-source")

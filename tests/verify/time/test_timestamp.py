@@ -13,6 +13,7 @@ from cryptography.x509 import load_der_x509_certificate
 
 import moorlog
 from moorlog.client.tsa import request_timestamp
+from moorlog.verify.attestation.inputs import read_test_root
 from moorlog.verify.time import timestamp
 from tests.certificates import certify
 from tests.loopback import web_server
@@ -168,6 +169,7 @@ def test_a_root_is_read_as_people_save_it(authority, save):
     root = authority.root
     assert timestamp.load_roots(save(root.pem.read_text())) == [root.certificate]
     assert timestamp.load_roots(root.certificate.public_bytes(Encoding.DER)) == [root.certificate]
+    assert read_test_root(save(root.pem.read_text())) == root.certificate.public_bytes(Encoding.DER)
 
 
 def test_an_authority_that_fails_or_replays_gives_no_token(authority, receipt):

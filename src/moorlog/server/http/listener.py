@@ -61,7 +61,10 @@ class Listener(NamedTuple):
             # With no password at all, OpenSSL would ask for one on the terminal.
             context.load_cert_chain(self.tls_cert, self.tls_key, password="")
         except OSError as error:
-            raise InputError(f"cannot use {self.tls_cert} and {self.tls_key} for TLS: {error}") from error
+            raise InputError(
+                f"cannot use {self.tls_cert} and {self.tls_key} for TLS: {error}; they must be a certificate and its "
+                "key with no password, in PEM as OpenSSL writes it (not UTF-16, and no indented or blank lines)"
+            ) from error
         return context
 
 

@@ -39,16 +39,10 @@ def read_test_root(given: Given | None) -> bytes | None:
     if given is None:
         return None
     # `cryptography` is slow to load, so it is imported only where it is used.
-    from cryptography import x509
     from cryptography.hazmat.primitives.serialization import Encoding
 
+    from moorlog.verify.certificates import parse_certificates
+
     data = read_given(given, "test root", _MAX_ROOT_BYTES)
-    text = decode_saved(data, "replace")
-    try:
-        if "-----BEGIN " in text:
-            certificate = x509.load_pem_x509_certificate(text.encode())
-        else:
-            certificate = x509.load_der_x509_certificate(data)
-    except (ValueError, x509.InvalidVersion) as error:
-        raise InputError("the test root is not a certificate in PEM or DER") from error
+    certificate, *_ = parse_certificates(data, "test root")
     return certificate.public_bytes(Encoding.DER)

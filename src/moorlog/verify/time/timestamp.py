@@ -9,8 +9,9 @@ from cryptography import x509
 from moorlog.errors import InputError, MoorlogError, VerificationError, missing_extra
 from moorlog.evidence.entry import Entry
 from moorlog.file_kinds import name_wrong_kind
-from moorlog.text import decode_saved, iso_time
+from moorlog.text import iso_time
 from moorlog.tlog.head import CLOCK_SKEW_SECONDS
+from moorlog.verify.certificates import parse_certificates
 from moorlog.verify.input_files import read_given
 from moorlog.verify.verdict import Bound, Given
 
@@ -40,21 +41,11 @@ _ADVICE = {
 def load_roots(given: Given) -> list[x509.Certificate]:
     """Return the root certificates in a file: one in DER, or any number in PEM. Raise `InputError` otherwise."""
     data = read_given(given, "root certificate", _MAX_ROOTS_BYTES)
-    text = decode_saved(data, "replace")
     try:
-        if "-----BEGIN " not in text:
-            roots = [x509.load_der_x509_certificate(data)]
-        else:
-            lines = [line.strip() for line in text.split("\n") if line.strip()]
-            roots = x509.load_pem_x509_certificates("\n".join(lines).encode())
-        # A certificate's names are parsed only when they are asked for.
-        for root in roots:
-            root.subject.rfc4514_string()
-            root.issuer.rfc4514_string()
-        return roots
-    except (ValueError, TypeError, KeyError, x509.InvalidVersion) as error:
-        failure = InputError("the authority's root is not an X.509 certificate in PEM or DER", "unreadable")
-        raise name_wrong_kind(failure, data, "root certificate", "certificate") from error
+        return parse_certificates(data, "authority's root")
+    except InputError as error:
+        name_wrong_kind(error, data, "root certificate", "certificate")
+        raise
 
 
 def new_request(entry: Entry) -> rfc3161.TimeStampRequest:
