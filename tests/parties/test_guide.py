@@ -1,4 +1,7 @@
-"""docs/operators/setup.md runs as it is printed, with a directory for each party, and meets the bar that it sets."""
+"""docs/operators/setup.md runs as it is printed, with a directory for each party, and meets the bar that it sets.
+
+docs/disputes/auditing.md goes on from where it ends.
+"""
 
 import re
 import select
@@ -56,7 +59,7 @@ class World:
             self.exports[party] = dict(word.split("=") for word in line.split()[1:])
             return ""
         if line.endswith(" &"):
-            errors = self.stack.enter_context((self.root / f"{party}.stderr").open("w"))
+            errors = self.stack.enter_context((self.root / f"{party}.stderr").open("a"))
             server = subprocess.Popen(shlex.split(line)[:-1], stderr=errors, **self.options(party))
             self.stack.enter_context(server)
             self.stack.callback(server.terminate)
@@ -72,9 +75,12 @@ class World:
 
 def test_the_guide(tmp_path):
     with ExitStack() as stack:
-        ports = {port: stack.enter_context(reserved_url()).rpartition(":")[2] for port in ("8080", "8081", "8082")}
-        page = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda port: ports[port[0]], read_page("setup.md"))
-        setting_up, using = page.split("## Using it")
+        ports = {str(port): stack.enter_context(reserved_url()).rpartition(":")[2] for port in range(8080, 8084)}
+
+        def with_ports(name):
+            return re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda port: ports[port[0]], read_page(name))
+
+        setting_up, using = with_ports("setup.md").split("## Using it")
         world = World(tmp_path, stack)
         world.follow(setting_up)
 
@@ -90,7 +96,9 @@ def test_the_guide(tmp_path):
         with moorlog.connect(f"http://127.0.0.1:{ports['8080']}", trust=tmp_path / "reviewer/trust.txt") as log:
             assert len(list(log.runs())) == 2
             assert not any(b"order" in bytes(logged.entry) for logged in log.entries())
-    assert [server.returncode for server in world.servers] == [0] * 4
+
+        world.follow(with_ports("auditing.md"))
+    assert [server.returncode for server in world.servers] == [0] * 5
     assert not any("Traceback" in errors.read_text() for errors in tmp_path.glob("*.stderr"))
 
     # Each party has one private key, whose secret is in no other file and in nothing that was handed over.

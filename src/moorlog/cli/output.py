@@ -162,3 +162,14 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(description, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def warn_of_url_as_origin(origin: str) -> None:
+    """Warn if a new log was named with a URL, where C2SP tlog-checkpoint asks for one without a scheme."""
+    _, separator, rest = origin.partition("://")
+    if separator:
+        notice(
+            "warning",
+            f"an origin is a name and should have no scheme, as in {rest.rstrip('/')!r}. "
+            "It can never be changed, so start again in a new directory before anyone uses this one",
+        )

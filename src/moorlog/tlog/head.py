@@ -141,7 +141,7 @@ class Head:
         if not self.log_keys:
             raise WrongPolicy(
                 f"the head is not signed by a key that the policy has for {self.origin!r}; "
-                "if the log has rotated its key, get the new `log` line from a source that you trust"
+                "if the log has rotated its key, get a new trust file or `log` line from a source that you trust"
             )
         self._witness_times = {name: self._verified_times(party.key) for name, party in policy.witnesses.items()}
 

@@ -87,6 +87,14 @@ def test_another_logs_files_are_left_alone(command, log_dir, tmp_path, site):
     assert "holds a store" in command("publish", log_dir, log_dir, code=2).stderr
 
 
+@pytest.mark.parametrize("place", ["owner.key", "keys/writer.key"])
+def test_tiles_are_not_put_beside_a_private_key(command, log_dir, tmp_path, place):
+    (tmp_path / "party" / "keys").mkdir(parents=True)
+    command("keygen", "someone", "--out", tmp_path / "party" / place)
+    assert "private key" in command("publish", log_dir, tmp_path / "party", code=2).stderr
+    assert not (tmp_path / "party" / "checkpoint").exists()
+
+
 def test_a_restore_does_not_drop_ml_dsa_unnoticed(command, grow, tmp_path, site):
     policy = moorlog.init(log_dir := tmp_path / "hybrid", ORIGIN, ml_dsa=True)
     command("restore", log_dir, tmp_path / "old")

@@ -65,6 +65,7 @@ def init(
         index=not no_index,
     )
     origin = policy.origins[0]
+    output.warn_of_url_as_origin(origin)
     if as_json:
         output.print_json({"origin": origin, "policy": str(directory / "policy"), "log_key": str(policy.logs[0].key)})
     elif genesis is not None:
@@ -177,8 +178,14 @@ def restore(
     if done.gained_index:
         output.notice("note", "the copy is of an indexed log, so this store is now indexed, and 0.1.0 cannot open it")
     elif not done.indexed:
-        output.notice("note", "the log has no index; if it was upgraded after this copy, run `moorlog upgrade` again")
-    if not target.key_file("log").exists():
+        output.notice(
+            "note",
+            "the log has no index; if it was upgraded after this copy, restore from a newer one, "
+            "and run `moorlog upgrade` again only if there is none",
+        )
+    if target.copy.exists():
+        output.notice("note", f"{directory} is a backup or a mirror, and stays one; restore elsewhere to make a log")
+    elif not target.key_file("log").exists():
         output.notice("note", f"to sign, it needs the log's key in {target.key_file('log')}")
     if as_json:
         behind = bool(done.behind)
@@ -197,7 +204,7 @@ def _choose_policy(target: Directory, source: Directory | None, given: Path | No
         return given
     if source:
         return source.policy
-    raise InputError("tiles do not say which key is the log's; give --policy")
+    raise InputError("only a backup or a mirror's directory says which key is the log's; give --policy")
 
 
 def _has_unknown_log_signature(head: Head) -> bool:
@@ -247,3 +254,5 @@ def rotate(
             "restart each mirror, running command, and client that was not given its policy's path; "
             "then `rotate --retire`",
         )
+        if Directory(directory).genesis.exists():
+            output.notice("note", "parties that joined give the new vkey to `join` or `add` again, with --log-vkey")

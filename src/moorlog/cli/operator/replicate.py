@@ -18,6 +18,7 @@ from moorlog.log.directory import Directory
 from moorlog.storage.object_store import open_object_store
 from moorlog.storage.posix import require_posix
 from moorlog.tlog.head import Head
+from moorlog.tlog.keyfile import holds_private_key
 
 IntervalOption = Annotated[str, Option(metavar="DURATION", help="How often to look for new entries.")]
 
@@ -46,8 +47,8 @@ def publish(
     with closing(LocalLog(directory)) as log:
         if log.store.settings.private and not expose_private:
             raise InputError("this log is private, and static files check no tokens; --expose-private publishes it")
-        if "://" not in target and Directory(target).data.exists():
-            raise InputError(f"{target} holds a store, and maybe keys; publish into a directory of its own")
+        if "://" not in target:
+            _check_can_be_served(Path(target))
         kept_heads = Pager(log)
         while True:
             try:
@@ -69,6 +70,15 @@ def publish(
             if not follow:
                 return
             time.sleep(pause)
+
+
+def _check_can_be_served(target: Path) -> None:
+    """Raise `InputError` if a directory is a log's or another party's, whose secrets a web server would give out."""
+    if Directory(target).data.exists():
+        raise InputError(f"{target} holds a store, and maybe keys; publish into a directory of its own")
+    for path in [*target.glob("*.key"), *target.glob("keys/*.key")]:
+        if holds_private_key(path):
+            raise InputError(f"{target} holds the private key {path}; publish into a directory of its own")
 
 
 def _report_published(head: Head, target: str, as_json: bool) -> None:

@@ -236,7 +236,7 @@ def rate(
 
 
 def gossip(
-    file: Annotated[Path, Argument(help="A head, a receipt or a history that the log gave you.")],
+    file: Annotated[Path, Argument(help="A head, a receipt, a history or a case that the log gave you.")],
     policy: options.OptionalPolicyOption = None,
     trust: options.PolicyOfTrustOption = None,
     witness: Annotated[
@@ -259,6 +259,9 @@ def gossip(
     listed = {name: {"result": reply.result, "detail": reply.detail} for name, reply in replies.items()}
     if not as_json:
         output.table([(name, reply.result, reply.detail) for name, reply in replies.items()])
+    unasked = [name for name in trusted.witnesses if name not in replies]
+    if unasked:
+        output.notice("note", f"these witnesses have no URL, and were not asked: {', '.join(unasked)}")
     results = {reply.result for reply in replies.values()}
     fraud = first_fraud(replies)
     error: MoorlogError

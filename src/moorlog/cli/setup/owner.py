@@ -33,6 +33,7 @@ def genesis(
     home = OwnerDirectory(directory)
     entry = make_genesis(home, origin, options.load_key(key, key_name) if key else None)
     fingerprint = log_fingerprint(entry)
+    output.warn_of_url_as_origin(origin)
     if as_json:
         output.print_json({"ok": True, "origin": origin, "genesis": str(home.genesis), "fingerprint": fingerprint})
         return

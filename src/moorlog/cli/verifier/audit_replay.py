@@ -87,6 +87,7 @@ def replay(
             _report(target, replayed, sightings, as_json, one_line=follow_interval is not None)
 
         audit_up_to(head)
+        _note_absent_runs(auditor, runs)
         while follow_interval is not None:
             time.sleep(follow_interval)
             try:
@@ -138,6 +139,14 @@ def _check_owner(auditor: Auditor, owner: PublicKey) -> None:
             f"the log obeys its rules, but its first entry is not signed by the pinned owner {owner.label!r}",
             "claim_missing",
         )
+
+
+def _note_absent_runs(auditor: Auditor, runs: Sequence[str]) -> None:
+    """Say which watched runs the log lacks, since a mistyped id would look like a run with nothing new."""
+    with auditor.store.snapshot() as snapshot:
+        absent = [run_id for run_id in runs if snapshot.tip(run_id) is None]
+    for run_id in absent:
+        output.notice("note", f"the audited entries have no run {run_id!r}")
 
 
 def _check_signers(sightings: list[Sighting]) -> None:

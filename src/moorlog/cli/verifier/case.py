@@ -123,7 +123,10 @@ def write_case(
     if as_json:
         output.print_json({**_facts(proof), "bytes": len(bytes(narrowed)), **narrowing_facts(narrowed)})
     elif not proof.members:
-        output.notice("note", f"the log has no run in {proof.group!r}, and this file proves that")
+        output.notice(
+            "note",
+            f"the log has no run in {proof.group!r}, and this file proves that; if its names are keyed, give --secret",
+        )
     elif narrowed.record_count:
         print_account([*_describe_runs(proof), *describe_narrowing(narrowed), *_describe_left_out(proof)], destination)
     elif destination is not None:

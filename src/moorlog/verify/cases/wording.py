@@ -12,6 +12,7 @@ from moorlog.verify.wording import Finding
 # The first line names this many writers, or runs that were forked, and counts the rest.
 _MAX_NAMED = 3
 _NOT_COVERED = "Work that the agent never anchored, or anchored under an unrelated name, is not covered."
+_MAY_BE_KEYED = "If the agent logs under keyed names, the group's runs may be there under one, which this cannot show."
 
 
 def case_finding(verdict: Verdict, case: Case, demands: Demands) -> Finding:
@@ -30,7 +31,7 @@ def case_finding(verdict: Verdict, case: Case, demands: Demands) -> Finding:
         later_event = "the group gained a run or a step"
     else:
         as_of = wording.as_of_words(verdict)
-        sentences = [f"the log {verdict.origin!r} had no run in the group {case.group!r}{as_of}."]
+        sentences = [f"the log {verdict.origin!r} had no run in the group {case.group!r}{as_of}.", _MAY_BE_KEYED]
         signed_gaps = wording.owner_gaps(verdict, "whose log it is")
         later_event = "such a run began"
     sentences.append(_NOT_COVERED)

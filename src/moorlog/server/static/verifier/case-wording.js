@@ -24,6 +24,7 @@ export function caseFinding(verdict, opened, demands) {
   } else {
     sentences.push(
       `the log ${quoted(verdict.origin)} had no run in the group ${quoted(opened.group)}${asOfWords(verdict)}.`,
+      "If the agent logs under keyed names, the group's runs may be there under one, which this cannot show.",
     );
     signedGaps = ownerGaps(verdict, "whose log it is");
     laterEvent = "such a run began";

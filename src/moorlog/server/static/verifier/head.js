@@ -76,7 +76,7 @@ export async function openHead(note, policy) {
     throw new WrongPolicy(
       "verification_failed",
       `the head is not signed by a key that the policy has for ${quoted(head.origin)}; ` +
-        "if the log has rotated its key, get the new `log` line from a source that you trust",
+        "if the log has rotated its key, get a new trust file or `log` line from a source that you trust",
     );
   }
   for (const key of logKeys) {
