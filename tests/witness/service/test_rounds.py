@@ -265,6 +265,14 @@ def test_the_command_takes_a_trust_file_and_urls(line, tree, tmp_path, command):
     assert "split view" in command(*gossip, "--witness", f"w0={url}", code=1).stderr
 
 
+def test_the_command_names_the_witnesses_that_it_did_not_ask(line, tree, tmp_path, command):
+    line[0].push(tree, 10)
+    without_url = line[1].line.rsplit(" ", 1)[0]
+    (tmp_path / "policy").write_text(f"log {tree.key.key}\n{line[0].line}{without_url}\nquorum none\n")
+    (tmp_path / "head").write_bytes(tree.note(10))
+    assert "were not asked: w1" in command("gossip", tmp_path / "head", "--policy", tmp_path / "policy").stderr
+
+
 def test_the_command_proves_what_only_its_user_is_shown(show, line, tree):
     fork = tree.fork(5)
     tree.shown = 10
