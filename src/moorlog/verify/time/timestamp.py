@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cryptography import x509
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from moorlog.errors import InputError, MoorlogError, VerificationError, missing_extra
 from moorlog.evidence.entry import Entry
@@ -143,7 +144,7 @@ def _is_for_time_stamping(certificate: x509.Certificate) -> bool:
         purposes = certificate.extensions.get_extension_for_class(x509.ExtendedKeyUsage).value
     except x509.ExtensionNotFound:
         return False
-    return x509.ExtendedKeyUsageOID.TIME_STAMPING in purposes
+    return ExtendedKeyUsageOID.TIME_STAMPING in purposes
 
 
 def _accuracy_seconds(accuracy: rfc3161.Accuracy | None) -> float:
