@@ -83,6 +83,16 @@ def test_runs_that_were_erased_or_never_recorded_need_no_other_store(recording, 
     assert not caplog.records
 
 
+def test_a_key_for_one_group_of_a_private_log_can_forget_it(private_site, tmp_path):
+    key = moorlog.PrivateKey.generate("agent")
+    policy = private_site.directory / "policy"
+    with moorlog.connect(private_site.url, key=private_site.key("owner"), policy=policy) as log:
+        log.grant(key.key, prefix="order/17/")
+    with moorlog.connect(private_site.url, key=key, policy=policy, records=tmp_path / "records") as log:
+        log.run("order/17/a").checkpoint(SECRET)
+        assert run_ids(moorlog.forget(log, "order/17/")) == ["order/17/a"]
+
+
 def test_the_longest_run_id_can_be_declared(recording):
     recording.run("g/" + "é" * 511).checkpoint(SECRET, checkpoint_id="long")
     assert moorlog.forget(recording, "g").runs[0].declaration == declarations(recording)[0].run_id

@@ -223,7 +223,7 @@ class _Selection:
         for tip in log.runs(self._group):
             yield tip.run_id
         namesake = namesake_of(self._group)
-        if namesake and log.tip(namesake) is not None:
+        if namesake and _can_see(log, namesake):
             yield namesake
 
     def _erased_before(self, origin: str, store: RecordStore) -> Iterator[StoredRun]:
@@ -245,6 +245,16 @@ class _Selection:
             for _, stored in queue.pending_records.files():
                 if stored.run.run_id.startswith(self._group) or stored.run.run_id == namesake:
                     yield stored
+
+
+def _can_see(log: Log, run_id: str) -> bool:
+    """Return whether the log has a run that this key may read. A key for one group may not read its namesake."""
+    try:
+        return log.tip(run_id) is not None
+    except Refused as error:
+        if error.code != "forbidden":
+            raise
+        return False
 
 
 def _has_records(log: Log, run_id: str) -> bool:
