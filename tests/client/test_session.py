@@ -138,6 +138,21 @@ def test_what_is_not_a_log_is_named_at_once(site, pauses, response, kind, words)
     assert not pauses
 
 
+@pytest.mark.parametrize(
+    ("path", "response"),
+    [
+        ("/v1/log", answer(b'{"unknown":' + b"[" * 5000)),
+        ("/v1/log", answer(b'{"unknown":' + b"[" * 5000, status=404)),
+        ("/add-batch", answer(b"\x91\x81\xa7unknown" + b"\x91" * 5000)),
+    ],
+    ids=["document", "problem", "batch"],
+)
+def test_an_answer_that_is_nested_too_deeply_is_not_a_logs(site, path, response):
+    fail(site, path, [response] * 10)
+    with site.connect(policy=None) as log, pytest.raises(NotFound if response.status == 404 else Unavailable):
+        log.submit(chain(site.key("writer"), "run", 1))
+
+
 def test_a_key_renews_its_token_and_a_token_alone_cannot(private_site, monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr(time, "time", lambda: 1e9)

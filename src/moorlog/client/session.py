@@ -127,7 +127,7 @@ class Session:
         body = self.call(path, query, wait=wait, limit=limit)
         try:
             return msgspec.json.decode(body, type=kind)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise self.not_moorlog(f"/{path} is malformed ({error})") from error
 
     def not_moorlog(self, what: str) -> Unavailable:
@@ -194,7 +194,7 @@ class Session:
     def _error_in(self, response: HttpResponse) -> MoorlogError:
         try:
             return msgspec.json.decode(response.body, type=Problem).error()
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             pass  # It came from a proxy, or from some other kind of server.
         if is_temporary(response.status):
             return Unavailable(f"{self.http.name} answered {response.summary}")

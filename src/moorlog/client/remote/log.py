@@ -96,7 +96,7 @@ class RemoteLog(RemoteQueries):
         data = self._session.call("add-batch", {"receipts": "true"}, body=body, limit=_MAX_BATCH_RESPONSE_BYTES)
         try:
             return msgspec.msgpack.decode(data, type=list[wire.BatchResult])
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise self._session.not_moorlog(f"its batch results are malformed ({error})") from error
 
     def _check_result(self, entry: Entry, report: wire.BatchResult, keep_receipt: bool, before: Head | None) -> Result:

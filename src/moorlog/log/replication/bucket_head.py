@@ -58,7 +58,7 @@ class BucketHead(_Versioned, frozen=True):
             if versioned.format > FORMAT:
                 raise Unsupported(f"{bucket.name} was written by a later moorlog; upgrade this one")
             return msgspec.msgpack.decode(file.data, type=cls)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise Damaged(f"{bucket.name}/{PATH} is damaged, or is not moorlog's ({error})") from error
 
     @property
