@@ -51,7 +51,9 @@ class SignaturePool:
     """Fills in `Entry.checked`. A worker that cannot start, or dies, costs speed and nothing else."""
 
     def __init__(self) -> None:
-        self.width = min(cores() + 1, _MAX_WORKERS)
+        # A worker process idles between requests, so one more than the cores keeps them busy. A thread does not.
+        spare_workers = 0 if uses_native() else 1
+        self.width = min(cores() + spare_workers, _MAX_WORKERS)
         self._threads = _new_threads(self.width)
         self._this_thread = _ThreadState()
         self._workers: list[_Worker] = []
