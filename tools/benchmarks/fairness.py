@@ -14,7 +14,7 @@ from benchmarks.processes import Server, load
 
 BULK_ENTRIES = 200_000
 BULK_CLIENTS = 16
-ROUNDS = 3
+ROUNDS = 7
 SMALL_WRITER = moorlog.PrivateKey("runtime-b", bytes(range(1, 33)))
 # The small writer pauses for a random time below this, so that its requests meet every stage of a commit.
 PAUSE = "10ms"
