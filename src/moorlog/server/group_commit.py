@@ -32,6 +32,8 @@ _WORTH_A_WORKER = 4
 _WORTH_A_BUSY_WORKER = 32
 # After a failed commit, an idle log tries this often whether it could commit again.
 _PROBE_SECONDS = 1.0
+# The longest that the thread stands back for the event loop to send the answers of small requests.
+_SENDING_SECONDS = 0.005
 logger = logging.getLogger("moorlog")
 
 
@@ -218,16 +220,17 @@ class GroupCommit:
         results = self._log.sequencer.commit(self._queue.take(self._receive))
         complete = self._queue.committed(results)
         if not results:
-            return  # Every request was over its rate limit.
+            return  # Every request was over its rate limit, or every turn went to parsing.
         self._on_commit(results, time.perf_counter() - started)
         self.failure = None
 
         # The small ones do not wait for the receipts of the large ones.
         small = [submission for submission in complete if submission.is_small]
         large = [submission for submission in complete if not submission.is_small]
-        for submissions in (small, large):
-            if submissions:
-                self._answer(submissions, self._deliver, self._outcomes(submissions))
+        self._answer(small, self._deliver, self._outcomes(small))
+        if small and self._queue.has_large_lane():
+            _let_answers_leave(small[0].outcome.get_loop())
+        self._answer(large, self._deliver, self._outcomes(large))
 
     def _refuse(self, submission: Submission, error: MoorlogError) -> None:
         self._answer([submission], self._deliver_failure, error)
@@ -272,3 +275,16 @@ class GroupCommit:
         else:
             self.failure = Unavailable(str(error))
         return self.failure
+
+
+def _let_answers_leave(loop: asyncio.AbstractEventLoop) -> None:
+    """Wait until the event loop has sent the answers that it was just given.
+
+    A thread that went straight on to large requests would keep the interpreter lock, and the answers would wait for it.
+    """
+    sent = threading.Event()
+    # This error means that the loop is closed.
+    with suppress(RuntimeError):
+        # One turn of the loop delivers the outcomes, and their handlers write in the next.
+        loop.call_soon_threadsafe(loop.call_soon, sent.set)
+        sent.wait(_SENDING_SECONDS)

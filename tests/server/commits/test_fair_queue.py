@@ -45,7 +45,7 @@ class Bench:
                 self.now += self.seconds_per_entry
                 yield item
 
-        while self.queue.prepare(lambda: None):
+        while self.queue.prepare(lambda: None) and not self.queue.is_due():
             pass
         results = self.log.sequencer.commit(timed())
         self.queue.committed(results)
@@ -96,11 +96,31 @@ def test_a_small_request_joins_the_commit_that_is_being_made_and_ends_it(bench, 
     assert [type(result) for result in bulk.results] == [Accepted] * 60
 
 
-@pytest.mark.parametrize(("count", "in_first_commit"), [(1, 5), (20, 8)])
+@pytest.mark.parametrize(("count", "in_first_commit"), [(1, 7), (20, 26)])
 def test_a_batch_fills_less_of_a_commit_that_a_small_request_waits_for(bench, writer, other, count, in_first_commit):
     bench.send(chain(writer, "bulk", 60))
     bench.send(chain(other, "other", count))
     assert bench.commit() == in_first_commit
+
+
+def test_a_small_request_that_came_during_a_commit_does_not_wait_for_parsing(bench, writer, other):
+    bulk = bench.send(chain(writer, "bulk", 200))
+    bench.commit()
+    parsed_before = bulk._parsed_count
+    assert parsed_before < 200
+
+    bench.queue.prepare(lambda: bench.send(chain(other, "small", 1)))
+    assert bench.queue.is_due()
+    assert bulk._parsed_count == parsed_before
+
+
+def test_small_requests_that_never_pause_leave_a_batch_its_share(bench, writer, other):
+    small_entries = iter(chain(other, "small", 200))
+    bulk = bench.send(chain(writer, "bulk", 40))
+    sent = []
+    while len(bulk.results) < 40:
+        bench.commit(lambda: sent.append(bench.send([next(small_entries)])))
+    assert sum(len(each.results) for each in sent) <= 60
 
 
 def test_many_requests_give_a_key_no_larger_share(bench, writer, other):
@@ -108,7 +128,8 @@ def test_many_requests_give_a_key_no_larger_share(bench, writer, other):
     one = bench.send(chain(other, "one", 20))
     while len(one.results) < 20:
         bench.commit()
-    assert 18 <= sum(len(each.results) for each in many) <= 26
+    # Parsing takes turns too, and the first key has more to parse.
+    assert 10 <= sum(len(each.results) for each in many) <= 26
 
 
 def test_slow_entries_end_a_commit_even_if_they_are_refused(bench, writer):

@@ -6,7 +6,7 @@ in time and not in entries, so an entry that is slow to judge uses up its own se
 
 import math
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from time import perf_counter
 
 from moorlog.errors import MoorlogError, Refused
@@ -25,11 +25,10 @@ from moorlog.server.http.router import busy
 MAX_LANE_ENTRIES = 16_384
 _MAX_LANE_BYTES = 16 << 20
 _TURN_SECONDS = 0.001
-# How long a commit goes on taking entries while only one lane is in use, and while several are.
-_LONG_COMMIT_SECONDS = 0.1
-_SHORT_COMMIT_SECONDS = 0.004
-# While a small request waits for a commit, large ones may fill only this part of that time.
-_LARGE_SHARE_BESIDE_SMALL = 0.5
+# How long a commit goes on taking entries: with one lane in use, with several, and once a small request waits for it.
+_LONE_COMMIT_SECONDS = 0.1
+_SHARED_COMMIT_SECONDS = 0.015
+_AWAITED_COMMIT_SECONDS = 0.004
 # The log counts as shared for this long after two lanes were last in use.
 _SHARED_SECONDS = 1
 
@@ -95,18 +94,24 @@ class FairQueue:
         """
         started = perf_counter()
         while True:
-            has_sorted = self._sort_large_arrivals()
-            has_parsed = self._parse_one_slice()
             receive()
             self._sort_small_arrivals()
+            if self._is_shared() and self.is_due():
+                return True  # A shared commit does its own parsing.
+            has_sorted = self._sort_large_arrivals()
+            has_parsed = self._parse_next_slice()
             if not has_sorted and not has_parsed:
                 return False
-            if self._has_small_lane() or perf_counter() - started > self._commit_seconds():
+            if perf_counter() - started > self._commit_seconds(self._has_small_lane()):
                 return True
 
     def is_due(self) -> bool:
         """Return whether it is worth starting a commit."""
         return any(lane.is_due() for lane in self._lanes.values())
+
+    def has_large_lane(self) -> bool:
+        """Return whether any large request waits."""
+        return any(not lane.is_small for lane in self._lanes.values())
 
     def _sort_small_arrivals(self) -> None:
         """Move the small requests whose signatures are checked into their senders' lanes."""
@@ -169,16 +174,19 @@ class FairQueue:
             self._lanes[key] = lane
         return lane
 
-    def _parse_one_slice(self) -> bool:
+    def _parse_next_slice(self) -> bool:
         """Parse a slice of the first lane that can take one, which is that lane's turn. Return whether any could."""
-        intake = self._log.intake
-        # The workers check slices in the order given, so a lane that gave them many would hold up the others.
-        max_checking = intake.width + 1 if self._is_shared() else MAX_SLICES
         for lane in self._lanes.values():
-            if lane.parse_slice(intake, max_checking, self._wake):
+            if self._parse_slice(lane):
                 self._end_turn(lane)
                 return True
         return False
+
+    def _parse_slice(self, lane: Lane) -> bool:
+        intake = self._log.intake
+        # The workers check slices in the order given, so a lane that gave them many would hold up the others.
+        max_checking = intake.width + 1 if self._is_shared() else MAX_SLICES
+        return lane.parse_slice(intake, max_checking, self._wake)
 
     def _end_turn(self, lane: Lane) -> None:
         key = (lane.sender, lane.is_small)
@@ -193,12 +201,13 @@ class FairQueue:
     def _is_shared(self) -> bool:
         return len(self._lanes) > 1 or perf_counter() < self._shared_until
 
-    def _commit_seconds(self) -> float:
+    def _commit_seconds(self, small_one_waits: bool) -> float:
         """Return how long a commit may go on taking entries."""
         if not self._is_shared():
-            return _LONG_COMMIT_SECONDS
+            return _LONE_COMMIT_SECONDS
+        seconds = _AWAITED_COMMIT_SECONDS if small_one_waits else _SHARED_COMMIT_SECONDS
         # Where storing is slow, as it is through a bucket, very short commits would cost much and gain little.
-        return min(max(self._storing_seconds / 2, _SHORT_COMMIT_SECONDS), _LONG_COMMIT_SECONDS)
+        return min(max(seconds, self._storing_seconds / 4), _LONE_COMMIT_SECONDS)
 
     # During a commit
 
@@ -208,23 +217,35 @@ class FairQueue:
         `receive` adds any requests that have arrived meanwhile, and a small one can still join this commit.
         """
         started = perf_counter()
-        small_one_waits = False
+        small_one_waits = self._has_small_lane()
         while len(self._taken_items) < GROUP:
-            lane = next((each for each in self._lanes.values() if each.is_ready()), None)
+            lane = yield from self._next_turn()
             if lane is None:
                 break
-            yield from self._take_turn(lane)
             receive()
             self._sort_small_arrivals()
+            if self._is_shared():
+                self._sort_large_arrivals()
             small_one_waits = small_one_waits or self._has_small_lane()
             self._end_turn(lane)
-            seconds = self._commit_seconds()
-            if small_one_waits and not lane.is_small:
-                seconds *= _LARGE_SHARE_BESIDE_SMALL
-            if perf_counter() - started >= seconds:
+            if perf_counter() - started >= self._commit_seconds(small_one_waits):
                 yield from self._take_last_turns(lane)
                 break
         self._taken_at = perf_counter()
+
+    def _next_turn(self) -> Generator[Entry | Refused, None, Lane | None]:
+        """Give a turn to the first lane that can use one, and yield its entries. Return that lane, if there is one.
+
+        While the log is shared, a turn may parse a slice instead. A small request that arrives during the parsing
+        then finds a commit open, and needs no further one with its own sync.
+        """
+        for lane in self._lanes.values():
+            if self._is_shared() and self._parse_slice(lane):
+                return lane
+            if lane.is_ready():
+                yield from self._take_turn(lane)
+                return lane
+        return None
 
     def _take_last_turns(self, just_served: Lane) -> Iterator[Entry | Refused]:
         """Yield entries of other lanes' small requests, which would otherwise wait for a whole further commit."""

@@ -9,6 +9,7 @@ import resource
 import signal
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -26,6 +27,8 @@ _DEADLINE_CHECK_SECONDS = 0.5
 # How long a server that is stopping waits for its last answers to leave.
 DRAIN_SECONDS = 20
 _BACKLOG = 4096
+# How long a busy thread may keep the interpreter lock from the event loop. Python's 5 ms is longer than a commit.
+_SWITCH_SECONDS = 0.0005
 logger = logging.getLogger("moorlog")
 
 
@@ -120,6 +123,7 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> Non
     # Requests make few cycles, and with thousands in flight, collecting often takes a tenth of the time.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     uvloop.run(run_main())
 
 
