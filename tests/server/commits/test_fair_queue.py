@@ -124,12 +124,13 @@ def test_small_requests_that_never_pause_leave_a_batch_its_share(bench, writer, 
 
 
 def test_many_requests_give_a_key_no_larger_share(bench, writer, other):
-    many = [bench.send(chain(writer, f"many-{number}", 20)) for number in range(4)]
-    one = bench.send(chain(other, "one", 20))
-    while len(one.results) < 20:
+    many = [bench.send(chain(writer, f"many-{number}", 24)) for number in range(4)]
+    one = bench.send(chain(other, "one", 96))
+    while len(one.results) < 40:
         bench.commit()
-    # Parsing takes turns too, and the first key has more to parse.
-    assert 10 <= sum(len(each.results) for each in many) <= 26
+    taken_from_many = sum(len(each.results) for each in many)
+    # A turn takes two entries.
+    assert abs(taken_from_many - len(one.results)) <= 2
 
 
 def test_slow_entries_end_a_commit_even_if_they_are_refused(bench, writer):
