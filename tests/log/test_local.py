@@ -110,6 +110,24 @@ def test_closing_twice_leaves_other_connections_open(log, log_dir):
         log.head()
 
 
+def test_every_use_of_a_closed_log_says_that_it_is_closed(log, writer):
+    run = log.run("run")
+    run.checkpoint(b"")
+    log.close()
+    for use in (
+        log.head,
+        lambda: run.checkpoint(b""),
+        lambda: log.history("run"),
+        lambda: log.case("group"),
+        lambda: log.receipt(index=0),
+        lambda: list(log.runs()),
+        lambda: log.revoke("writer"),
+        lambda: log.submit(chain(writer, "other", 2)),
+    ):
+        with pytest.raises(moorlog.Unavailable, match=r"^the log .* is closed; connect again$"):
+            use()
+
+
 @pytest.mark.parametrize("persisted", [False, True])
 def test_a_run_goes_on_after_a_failed_commit_whether_or_not_it_persisted(log, log_dir, monkeypatch, persisted):
     append = Store.append

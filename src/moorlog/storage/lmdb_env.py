@@ -125,6 +125,11 @@ class Database:
                 self._forget_and_close()
                 note_closed(self.path)
 
+    @property
+    def closed(self) -> bool:
+        """Whether its last user has closed it."""
+        return self._users == 0
+
     def open_more_tables(self, names: Sequence[str], *, create: bool = False) -> None:
         """Add these tables to `tables`. With `create`, make those that are missing, all in one step.
 
@@ -236,6 +241,8 @@ class Database:
 
     def explain(self, error: BaseException) -> MoorlogError:
         """Return the error to raise for one of `FAILURES`. After a panic, the next use opens the store anew."""
+        if self.closed:
+            return Unavailable(f"the store in {self.path} is closed; open it again")
         if isinstance(error, lmdb.PanicError):
             self._broken = True
         if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError):
@@ -255,7 +262,7 @@ class Database:
     def _explain_after_walk(self, error: BaseException) -> MoorlogError:
         """As `explain`, but look for a garbled page before blaming the disk or the memory."""
         explained = self.explain(error)
-        if isinstance(explained, Damaged) or self._users == 0:
+        if isinstance(explained, Damaged) or self.closed:
             return explained
         if self._explainer.finds_garbled_page(error):
             return self._explainer.damaged(error)

@@ -58,7 +58,7 @@ class Explainer:
                 "close other stores, or raise the limit (`ulimit -n`)"
             )
         return Unavailable(
-            f"cannot use the store in {self._path} ({error}); is it closed, or the disk full? If not, it may be damaged"
+            f"cannot use the store in {self._path} ({error}); is the disk full? If not, it may be damaged"
         )
 
     def damaged(self, error: BaseException) -> Damaged:

@@ -27,7 +27,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from moorlog.errors import Damaged
+from moorlog.errors import Damaged, Unavailable
 from moorlog.log.store import shadowing
 from moorlog.log.store.appender import Appender
 from moorlog.log.store.digest_filter import FILTER_TABLE
@@ -103,6 +103,7 @@ class Store(StoreHandle):
 
     def snapshot(self) -> Snapshot:
         """Start a read transaction. Use the result in a `with` statement."""
+        self._check_is_open()
         # Asked first, since a transaction cannot read a table that another thread opens after it began.
         has_shadows = _LATER_TABLES[-1] in self.tables
         txn, gate = self.database.begin()
@@ -115,6 +116,7 @@ class Store(StoreHandle):
         If the block raises, nothing is written. If the commit raises, the transaction may have persisted all the same.
         `then` is called after the commit, before any other writer has its turn.
         """
+        self._check_is_open()
         if not self._has_built_shadows:
             self._build_shadows()
         with self.database.write(then) as txn:
@@ -122,6 +124,10 @@ class Store(StoreHandle):
             yield appender
             appender.flush()
         self.cache_frontier(appender.tree)
+
+    def _check_is_open(self) -> None:
+        if self.database.closed:
+            raise Unavailable(f"the log {self.origin!r} is closed; connect again")
 
     def _build_shadows(self) -> None:
         """Make the shadow tables, and work off a long lag in commits of bounded size. `Appender` covers the rest."""
