@@ -52,3 +52,8 @@ def is_later_format(name: object, current: str) -> bool:
     """Return whether `name` is a later version of the format `current`, whose name ends in its version, 1."""
     later = re.escape(current.removesuffix("1")) + "(?:[2-9]|[1-9][0-9]{1,8})"
     return isinstance(name, str) and re.fullmatch(later, name) is not None
+
+
+def is_white_space(data: bytes) -> bool:
+    """Return whether bytes are only spaces, tabs and line ends, such as an editor adds to the end of a file."""
+    return not data.strip(b" \t\r\n")

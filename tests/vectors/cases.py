@@ -76,6 +76,10 @@ def _demands():
     file = _log().case(GROUP, _MEMBERS)
     facts = {"group": GROUP, "outside_branches": 1, "as_of": NOW}
     yield "every run of an order", passes(file, _EXHAUSTIVE, fields=facts, **_ALL)
+    yield "a newline after the end", passes(file + b"\n", _EXHAUSTIVE, **_ALL)
+    yield "CRLF and a space after the end", passes(file + b"\r\n ", _EXHAUSTIVE, **_ALL)
+    yield "text after the end", fails(file + b"\nRegards\n", "malformed")
+    yield "every LF made CRLF", fails(file.replace(b"\n", b"\r\n"), "malformed")._replace(outcome="cannot_check")
     yield "the group without its last slash", passes(file, _EXHAUSTIVE, group="order/17", **_ALL)
     yield "the sender chose the group", passes(file, _EXHAUSTIVE, "exhaustive", group=None, **_ALL)
     yield "as of a time", passes(file, _EXHAUSTIVE, **_PINS, as_of=NOW)

@@ -1,7 +1,8 @@
 """Reading and writing binary proof files.
 
 Such a file is one msgpack map of at most 15 keys. Its first key is `format`, whose value is a name of at most 31
-bytes, such as `moorlog/history/v1`. A msgspec `Struct` gives the keys, their order and their types.
+bytes, such as `moorlog/history/v1`. A msgspec `Struct` gives the keys, their order and their types. White space
+after the map is ignored, since editors and mail programs add it.
 """
 
 import io
@@ -12,6 +13,7 @@ import msgpack
 import msgspec
 
 from moorlog.errors import InputError, Unsupported
+from moorlog.text import is_white_space
 
 _MAX_KEYS = 15
 # The longest string is a run id, which `check_id` holds to less than this.
@@ -32,6 +34,11 @@ Leaf = Annotated[bytes, msgspec.Meta(min_length=_MIN_LEAF_BYTES)]
 def is_of_family(data: bytes, family: str) -> bool:
     """Return whether a file starts by naming a format whose name starts with `family`."""
     return data.startswith(_FORMAT_KEY, _KEY_OFFSET) and data.startswith(family.encode(), _NAME_OFFSET)
+
+
+def has_converted_line_ends(data: bytes) -> bool:
+    """Return whether every LF of a file has become CRLF. Each file has a head, which has an empty line."""
+    return b"\r\n\r\n" in data and b"\n\n" not in data
 
 
 def _names_another_format(data: bytes, name: str) -> bool:
@@ -60,6 +67,7 @@ def decode(data: bytes, file_type: type[File], format_name: str, max_bytes: int)
     if is_of_family(data, f"{project}/{kind}/") and _names_another_format(data, format_name):
         raise Unsupported(f"the {kind} is not a {format_name}, the only kind that this moorlog checks; upgrade it")
     try:
+        data = _without_final_white_space(data)
         fields = _unpack(data, len(file_type.__struct_fields__))
         file = msgspec.convert(fields, file_type, builtin_types=(bytes,))
     except (ValueError, msgpack.UnpackException, msgspec.ValidationError) as error:
@@ -81,12 +89,22 @@ def _describe(error: Exception) -> str:
     return str(error)
 
 
-def _unpack(data: bytes, field_count: int) -> object:
-    """Return a file as plain Python values. Raise msgpack's errors, or `ValueError` past a limit."""
-    # msgpack reserves room for an array when it reads its header. Skipping through the file first, which builds
-    # nothing, shows that each array really has the values that its header announces.
-    msgpack.Unpacker(io.BytesIO(data), max_buffer_size=len(data)).skip()
+def _without_final_white_space(data: bytes) -> bytes:
+    """Return a file without the white space after its map. Raise msgpack's errors if the map is not whole."""
+    unpacker = msgpack.Unpacker(io.BytesIO(data), max_buffer_size=len(data))
+    unpacker.skip()
+    end = unpacker.tell()
+    if is_white_space(data[end:]):
+        return data[:end]
+    return data
 
+
+def _unpack(data: bytes, field_count: int) -> object:
+    """Return a file as plain Python values. Raise msgpack's errors, or `ValueError` past a limit.
+
+    The file must have been skipped through, as `_without_final_white_space` does. msgpack reserves room for an array
+    when it reads its header, and skipping, which builds nothing, shows that the array really has that many values.
+    """
     max_entries = len(data) // _MIN_LEAF_BYTES
     # The values of all arrays and maps are counted, since one byte can stand for an array, which takes far more than
     # that in memory. An entry is three: a pair, its index and its leaf. Other parts take more bytes for each value.

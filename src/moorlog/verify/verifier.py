@@ -16,7 +16,8 @@ from moorlog.tlog.keys import Algorithm, PublicKey
 from moorlog.tlog.policy import Policy
 from moorlog.verify.auditor_statement import AUDITOR_ALGORITHMS, MAX_STATEMENT_BYTES, AuditorStatement, is_statement
 from moorlog.verify.demands import DemandedStatus, Demands
-from moorlog.verify.proof_types import MAX_FILE_BYTES, ProofType, identify
+from moorlog.verify.msgpack_file import has_converted_line_ends
+from moorlog.verify.proof_types import CASE, HISTORY, MAX_FILE_BYTES, ProofType, identify
 from moorlog.verify.time.typed_time import TimeSource, posix_time, time_to_reach
 from moorlog.verify.trust import Trust
 from moorlog.verify.verdict import Given, Verdict
@@ -155,6 +156,13 @@ def _run_verifier(proof_type: ProofType, data: bytes, policy: Policy, demands: D
     except InputError as error:
         if isinstance(error, Unsupported) or error.code in _NOT_DAMAGE:
             raise
+        if proof_type in (HISTORY, CASE) and has_converted_line_ends(data):
+            converted = VerificationError(
+                f"the {proof_type.name} is a binary file that was saved as text; copy it again, byte for byte",
+                "malformed",
+            )
+            converted.details["cause"] = "saved_as_text"
+            raise converted from error
         raise VerificationError(f"the {proof_type.name} is damaged: {error}", "malformed") from error
 
 

@@ -33,7 +33,7 @@ _UNMET_DEMANDS = (
     "wrong_subject",
 )
 # With one of these causes, the check could not be made at all, so it says nothing against any file.
-_UNCHECKABLE_CAUSES = ("wrong_kind", "no_salt", "no_digest", "no_time")
+_UNCHECKABLE_CAUSES = ("wrong_kind", "no_salt", "no_digest", "no_time", "saved_as_text")
 
 
 class Finding(NamedTuple):

@@ -322,7 +322,6 @@ def test_a_case_that_was_saved_as_text_is_refused_with_that_cause(order):
     data = bytes(order.case(GROUP))
     for saved in (
         data.replace(b"\n", b"\r\n"),
-        data + b"\n",
         data[:-10],
         b"\xef\xbb\xbf" + data,
         data.decode("latin-1").encode(),

@@ -146,6 +146,12 @@ def test_a_key_of_small_order_signs_nothing(payload, policy):
     assert caught.value.code == "bad_credential"
 
 
+@each_envelope
+def test_white_space_after_a_credential_is_ignored(receipt, policy, envelope):
+    data = issue(receipt, policy, ISSUER, envelope)
+    assert moorlog.verify(data + b"\r\n", policy).summary == moorlog.verify(data, policy).summary
+
+
 def test_cose_holds_nothing_unsigned(receipt, policy):
     data = issue(receipt, policy, ISSUER, "cose")
     protected, _, payload, signature = cbor2.loads(data).value

@@ -94,15 +94,26 @@ def test_every_changed_byte_and_every_cut_is_refused(tree, policy):
     "save",
     [
         lambda data: data.replace(b"\n", b"\r\n"),
-        lambda data: data + b"\n",
         lambda data: data.decode(errors="replace").encode(),
         lambda data: data.decode("cp437").encode("utf-16"),
     ],
-    ids=["crlf", "final-newline", "utf-8", "powershell"],
+    ids=["crlf", "utf-8", "powershell"],
 )
 def test_a_history_saved_as_text_is_named_so(tree, policy, save):
     with pytest.raises(MoorlogError, match="saved as text"):
         moorlog.verify(save(bytes(tree.history("a"))), policy)
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n\r\n", b" \t\n"])
+def test_white_space_after_a_history_is_ignored(tree, policy, ending):
+    data = bytes(tree.history("a"))
+    assert moorlog.verify(data + ending, policy).summary == moorlog.verify(data, policy).summary
+
+
+def test_converted_line_ends_accuse_nobody(tree, policy):
+    with pytest.raises(moorlog.VerificationError) as caught:
+        moorlog.verify(bytes(tree.history("a")).replace(b"\n", b"\r\n"), policy)
+    assert moorlog.outcome_of(caught.value) == "cannot_check"
 
 
 def test_an_oversized_file_is_refused(tree, command):

@@ -203,6 +203,11 @@ def test_the_page_and_a_missing_extra(authority, command, log_dir, policy, monke
     assert "moorlog[timestamps]" in command("verify", *flags, "--timestamp", "trip.tsr", code=2).stderr
 
 
+def test_white_space_after_a_token_is_ignored(authority, receipt, check):
+    token = authority.stamp(receipt)
+    assert check(token + b"\r\n") == check(token)
+
+
 def test_a_token_that_was_granted_with_modifications_is_checked_like_any_other(authority, receipt, check):
     granted = authority.stamp(receipt)
     with_mods = granted.replace(b"\x30\x03\x02\x01\x00", b"\x30\x03\x02\x01\x01", 1)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from moorlog.errors import InputError, VerificationError, missing_extra
-from moorlog.text import decode_saved
+from moorlog.text import decode_saved, is_white_space
 from moorlog.tlog.keys import PublicKey, Signer
 from moorlog.verify.credential_file import COSE_MAGIC
 from moorlog.verify.credential_file.did_key import key_id, key_of
@@ -127,7 +127,8 @@ def open_cose(data: bytes) -> tuple[bytes, PublicKey]:
     cose_key = _CoseKey(key)
     if protected != cbor2.dumps(cose_key.header):
         raise InputError("its protected header must hold EdDSA, its content type, `kid` and `typ`, and no more")
-    if data != cbor2.dumps(cbor2.CBORTag(_SIGN1_TAG, [protected, {}, payload, signature])):
+    expected = cbor2.dumps(cbor2.CBORTag(_SIGN1_TAG, [protected, {}, payload, signature]))
+    if not data.startswith(expected) or not is_white_space(data[len(expected) :]):
         raise InputError("it holds something that its signature does not cover")
     return cwt.COSE().decode(message, cose_key), key
 

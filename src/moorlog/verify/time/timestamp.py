@@ -10,7 +10,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from moorlog.errors import InputError, MoorlogError, VerificationError, missing_extra
 from moorlog.evidence.entry import Entry
 from moorlog.file_kinds import name_wrong_kind
-from moorlog.text import iso_time
+from moorlog.text import is_white_space, iso_time
 from moorlog.tlog.head import CLOCK_SKEW_SECONDS
 from moorlog.verify.certificates import parse_certificates
 from moorlog.verify.input_files import read_given
@@ -84,10 +84,18 @@ def _decode(data: bytes) -> rfc3161.TimeStampResponse:
     """Return a response in the form that the library takes. Raise `VerificationError` if it is none."""
     try:
         with _failing_as("it is not an RFC 3161 response in DER, as `moorlog timestamp` and `openssl ts -reply` write"):
-            return rfc3161.decode_timestamp_response(_as_granted(_sort_certificates(data)))
+            return rfc3161.decode_timestamp_response(_as_granted(_sort_certificates(_without_final_white_space(data))))
     except VerificationError as error:
         name_wrong_kind(error, data, "time-stamp")
         raise
+
+
+def _without_final_white_space(data: bytes) -> bytes:
+    """Return a response without any white space that an editor or a mail program has put after it."""
+    response: bytes = TimeStampResp.load(data).dump()
+    if data.startswith(response) and is_white_space(data[len(response) :]):
+        return response
+    return data
 
 
 def _as_granted(data: bytes) -> bytes:

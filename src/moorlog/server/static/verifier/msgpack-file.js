@@ -14,11 +14,24 @@ const MSGPACK_TYPES = {
 // The map's header takes one byte, and the key `format` seven.
 const FORMAT_OFFSET = 8;
 const MIN_LEAF_BYTES = 64;
+const [TAB, LF, CR, SPACE] = [0x09, 0x0a, 0x0d, 0x20];
+const WHITE_SPACE = [TAB, LF, CR, SPACE];
 
 /** Whether a file starts by naming a format whose name starts with `family`. */
 export function isOfFamily(bytes, family) {
   const opening = latin1(bytes.subarray(0, 64));
   return opening.startsWith("\xa6format", 1) && opening.startsWith(family, FORMAT_OFFSET + 1);
+}
+
+/** Whether every LF of a file has become CRLF. Each file has a head, which has an empty line. */
+export function hasConvertedLineEnds(bytes) {
+  const has = (...wanted) => {
+    for (let at = bytes.indexOf(wanted[0]); at >= 0; at = bytes.indexOf(wanted[0], at + 1)) {
+      if (wanted.every((byte, offset) => bytes[at + offset] === byte)) return true;
+    }
+    return false;
+  };
+  return !has(LF, LF) && has(CR, LF, CR, LF);
 }
 
 /** Reads a file's values in order, and refuses it as `malformed` if it does not have them. */
@@ -44,7 +57,8 @@ export class MsgpackReader {
       this.expect(this.str() === name);
       file[name] = read();
     }
-    this.expect(this.#at === this.#bytes.length);
+    // Editors and mail programs add white space to the end of a file.
+    this.expect(this.#bytes.subarray(this.#at).every((byte) => WHITE_SPACE.includes(byte)));
     return file;
   }
 

@@ -9,7 +9,7 @@ import { FRAUD_FAMILY, FRAUD_FORMAT, judgeFraud } from "./fraud.js";
 import { verifyHistory } from "./history-claims.js";
 import { HISTORY_FAMILY } from "./history.js";
 import { checkPlatform } from "./keys.js";
-import { isOfFamily } from "./msgpack-file.js";
+import { hasConvertedLineEnds, isOfFamily } from "./msgpack-file.js";
 import { checkListsLog, parsePolicy } from "./policy.js";
 import { RECEIPT_LINE, verifyReceipt } from "./receipt.js";
 import { Refusal, isLaterFormat, isUndecided, need } from "./refusal.js";
@@ -84,13 +84,15 @@ export function kindOf(file) {
 /** The kind of a proof that is within that kind's limit. Any other file is refused, with what it seems to be. */
 function identify(file) {
   const kind = kindOf(file);
+  const savedAsText = "is a binary file that was saved as text; copy it again, byte for byte";
   if (kind !== null) {
     const limit = { receipt: 1 << 20, history: 1 << 28, case: 1 << 28 }[kind] ?? Infinity;
     need(file.length <= limit, "malformed", `the ${kind} is over the limit of ${withCommas(limit)} bytes`);
+    const isBinary = kind === "history" || kind === "case";
+    need(!(isBinary && hasConvertedLineEnds(file)), "malformed", `the ${kind} ${savedAsText}`);
     return kind;
   }
   const opening = openingText(file);
-  const savedAsText = "is a binary file that was saved as text; copy it again, byte for byte";
   need(!opening.includes(HISTORY_FAMILY), "malformed", `the history ${savedAsText}`);
   need(!opening.includes(CASE_FAMILY), "malformed", `the case ${savedAsText}`);
   const fenced = "the fraud proof has other text before it, such as a comment or a Markdown fence; remove that";
