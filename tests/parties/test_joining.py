@@ -146,7 +146,7 @@ def test_nothing_of_the_operators_policy_reaches_the_trust_file(parties):
     own_witness = f"witness own {cosigner('own').key}\nquorum own"
     parties.edit_policy(own_log_key + parties.policy.text.replace("quorum none", own_witness))
     assert parties.policy.quorum == "own"
-    trust = parties.add(parties.join("witness", "w"), parties.join("auditor", "a"))
+    trust = parties.add(parties.join("witness", "w"), parties.join("auditor", "a"), quorum=1)
     assert list(trust.policy.witnesses) == ["a", "w"]
     assert [key.name for key in trust.auditors] == ["a"]
     assert [f"{log.key}\n" for log in trust.policy.logs] == [Path("operator/keys/log.pub").read_text()]
@@ -172,6 +172,26 @@ def test_a_witness_that_the_operator_listed_by_hand_keeps_its_line(parties):
         assert post_list(parties, body).status_code == 200
         assert parties.policy.quorum == "w1"
         parties.site.clear()
+
+
+@pytest.mark.parametrize(("role", "quorum"), [("witness", 1), ("auditor", 0)])
+def test_a_quorum_written_by_hand_is_weakened_only_when_asked(parties, command, role, quorum):
+    by_hand = f"witness own {cosigner('own').key}\nquorum own"
+    parties.edit_policy(parties.policy.text.replace("quorum none", by_hand))
+    Path("card").write_text(str(parties.join(role, "new")))
+    add = ("add", "owner", "card", "--log", parties.site.url)
+    assert json.loads(command(*add, "--json", code=2).stdout)["code"] == "weaker_quorum"
+    assert parties.policy.quorum == "own" and not parties.owner.trust.exists()
+    assert "replaced the log's quorum, which was own" in command(*add, "--quorum", quorum).stdout
+    assert "replaced" not in command(*add).stdout
+
+
+def test_a_later_edit_of_the_quorum_is_not_undone_unasked(parties):
+    parties.add(*[parties.join("witness", f"w{at}") for at in range(3)])
+    parties.edit_policy(parties.policy.text.replace("+witnesses 2", "+witnesses 3"))
+    with pytest.raises(InputError) as caught:
+        parties.add(parties.join("auditor", "a"))
+    assert caught.value.code == "weaker_quorum"
 
 
 def test_the_operators_key_under_a_witnesss_name_stops_the_owner(parties):

@@ -23,7 +23,9 @@ from moorlog.log.genesis import load_genesis, sign_genesis
 from moorlog.parties.card import Card, Terms, check_url
 from moorlog.parties.fingerprints import fingerprint
 from moorlog.parties.introduction import MetLog, keys_fingerprint, log_fingerprint, log_lines, meet
+from moorlog.parties.quorums import is_met_by_any, is_same_quorum, quorum_in_words
 from moorlog.protocol.joining import WitnessList, witness_list_text
+from moorlog.protocol.wire import LogInfo
 from moorlog.runtime.connect import connect
 from moorlog.runtime.log import Log
 from moorlog.signers.locations import open_key, save_key
@@ -63,6 +65,8 @@ class Added(NamedTuple):
     trust: Trust
     quorum: int
     witnesses: int
+    # In words, the quorum that the log had, if someone else had set it and it is now replaced.
+    replaced_quorum: str | None = None
 
 
 def make_genesis(directory: OwnerDirectory, origin: str, key: Signer | None = None) -> Entry:
@@ -109,7 +113,8 @@ def add_parties(
 ) -> Added:
     """Grant the cards' writers, give the log their witnesses and auditors, and write the trust file.
 
-    `quorum` is how many plain witnesses must cosign. `prefix` limits the writers to some runs.
+    `quorum` is how many plain witnesses must cosign. Without it, a quorum that the operator has set is never weakened.
+    `prefix` limits the writers to some runs.
     `remove` names witnesses and auditors, and retired keys of the log, that verifiers are to trust no more.
     `log_keys` confirms keys to which the log has rotated since the last call.
     Every card is checked before anything changes, and after a failure the same call can be made again.
@@ -142,19 +147,23 @@ def add_parties(
         statements = [terms.statement for terms in cosigners if terms.statement is not None]
         make_trust = Trust.make if earlier is None else earlier.with_policy
         trust = make_trust(policy, owner=log.owner, auditors=statements)
+        unwitnessed = Policy(log_lines(log.keys) + "quorum none\n")
+        # A writer's card alone is no reason to override a quorum that the operator has set.
+        before = earlier.policy if earlier else unwitnessed
+        has_changed = _witness_part(policy) != _witness_part(before)
+        sends_witnesses = has_changed or quorum is not None or any(card.terms.role != "writer" for card in cards)
+        by_hand = _quorum_set_by_hand(session, before, policy) if sends_witnesses else None
+        if by_hand is not None and quorum is None:
+            _check_not_weakened(by_hand, policy, witnesses, needed)
 
         # 2. Grant first, since an auditor of a private log cannot cosign until it may read.
-        unwitnessed = Policy(log_lines(log.keys) + "quorum none\n")
         with connect(log_url, key=owner, policy=unwitnessed, retry_for=retry_for) as held:
             for rights in _missing_grants(held, cards, prefix or ""):
                 held.grant(rights.key, rights.access, prefix=rights.prefix or None)
             for terms in removed:
                 if terms.reader is not None and held.rights(terms.key.name) == Rights(terms.reader, "READ"):
                     held.revoke(terms.key.name)
-        # A writer's card alone is no reason to override a quorum that the operator has set.
-        before = _witness_part(earlier.policy) if earlier else _witness_part(unwitnessed)
-        has_changed = _witness_part(policy) != before
-        if has_changed or quorum is not None or any(card.terms.role != "writer" for card in cards):
+        if sends_witnesses:
             _send_witnesses(session, log, owner, witness_lines)
 
     # 3. The trust file comes last, so it never demands a witness that the log was not given.
@@ -165,7 +174,7 @@ def add_parties(
         directory.card_file(terms.key.name).unlink(missing_ok=True)
     replace_file(directory.policy, policy.text.encode())
     replace_file(directory.trust, bytes(trust))
-    return Added(trust, needed, len(witnesses))
+    return Added(trust, needed, len(witnesses), quorum_in_words(by_hand) if by_hand else None)
 
 
 def _check_is_for(terms: Terms, log: MetLog) -> None:
@@ -220,12 +229,34 @@ def _witness_part(policy: Policy) -> list[str]:
     return [line for line in policy.public_text().split("\n") if not line.startswith("log ")]
 
 
+def _quorum_set_by_hand(session: Session, before: Policy, wanted: Policy) -> Policy | None:
+    """Return the log's policy if it has a quorum that is neither the owner's last one nor the one that it wants."""
+    current = Policy(session.document(LogInfo, "v1/log").policy)
+    if current.quorum is None or is_same_quorum(current, before) or is_same_quorum(current, wanted):
+        return None
+    return current
+
+
+def _check_not_weakened(current: Policy, wanted: Policy, witnesses: list[str], needed: int) -> None:
+    """Raise `InputError` if a head could meet the wanted quorum and not the log's current one."""
+    keys = [wanted.witnesses[name].key for name in witnesses]
+    if not is_met_by_any(current, needed, keys):
+        raise InputError(
+            f"the log's quorum is {quorum_in_words(current)}, and these cards would make it {quorum_in_words(wanted)}, "
+            "which accepts heads that it now refuses; nothing was changed. Give the cards of its witnesses too, "
+            f"or replace it on purpose with --quorum {needed}",
+            "weaker_quorum",
+        )
+
+
 def _choose_quorum(witnesses: int, wanted: int | None, earlier: Trust | None) -> int:
     """Return how many witnesses must cosign: `wanted`, or else more than half and no fewer than before."""
     majority = witnesses // 2 + 1
     if wanted is None:
         group = earlier.policy.groups.get(QUORUM_GROUP) if earlier else None
         return min(max(majority, group.threshold if group else 0), witnesses)
+    if wanted == witnesses == 0:
+        return 0
     if not 1 <= wanted <= witnesses:
         raise InputError(f"--quorum must be between 1 and the number of witnesses, which is {witnesses}")
     if wanted < majority:

@@ -12,6 +12,7 @@ from moorlog.errors import InputError
 from moorlog.parties.card import Card
 from moorlog.parties.introduction import log_fingerprint
 from moorlog.parties.owner import OwnerDirectory, add_parties, make_genesis
+from moorlog.parties.quorums import quorum_in_words
 from moorlog.tlog.keyfile import load_public_key
 
 DirArgument = Annotated[Path, Argument(metavar="DIR", help="The owner's directory.")]
@@ -76,11 +77,15 @@ def add(
 
     if as_json:
         listed = [{"role": card.terms.role, "key": str(card.terms.key), "card": card.fingerprint} for card in cards]
-        output.print_json({**trust_facts(added.trust), "trust": str(home.trust), "added": listed})
+        facts = {"trust": str(home.trust), "added": listed, "replaced_quorum": added.replaced_quorum}
+        output.print_json({**trust_facts(added.trust), **facts})
         return
     output.table([_row(card) for card in cards])
     for name in remove or []:
         output.line(f"removed {name}")
+    if added.replaced_quorum is not None:
+        new_quorum = quorum_in_words(added.trust.policy)
+        output.line(f"replaced the log's quorum, which was {added.replaced_quorum}, with {new_quorum}")
     needed = f", which needs {added.quorum} of {added.witnesses} witnesses" if added.witnesses else ""
     output.line(f"give verifiers {home.trust}{needed}")
     show_trust(added.trust)

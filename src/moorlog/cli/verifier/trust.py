@@ -8,6 +8,7 @@ from typer import Argument, Option
 from moorlog.cli import options, output
 from moorlog.errors import InputError
 from moorlog.evidence.computation import optional_digest
+from moorlog.parties.quorums import quorum_in_words
 from moorlog.text import decode_saved
 from moorlog.tlog.policy import Policy
 from moorlog.verify.attestation.pins import EnclavePins
@@ -103,7 +104,7 @@ def show_trust(pinned: Trust, as_json: bool = False) -> None:
                 ("log", pinned.origin),
                 ("owner", pinned.owner.label),
                 ("witnesses", ", ".join(key.name for key in witnesses) or "none"),
-                ("quorum", _quorum_in_words(pinned.policy)),
+                ("quorum", quorum_in_words(pinned.policy)),
                 ("auditors", ", ".join(key.name for key in pinned.auditors) or "none"),
                 *_enclave_rows(pinned.enclave_pins),
                 ("fingerprint", pinned.fingerprint),
@@ -115,20 +116,6 @@ def show_trust(pinned: Trust, as_json: bool = False) -> None:
         output.notice("warning", "it asks for no witnesses, so the operator could show different logs to each reader")
     if pinned.enclave_pins is not None and pinned.enclave_pins.test_root is not None:
         output.notice("warning", "it names a TEST ROOT in place of Intel's, so it proves no real enclave")
-
-
-def _quorum_in_words(policy: Policy) -> str:
-    """Return whose cosignatures a policy demands, such as `2 of (a, b, c)`. It may list witnesses that it does not."""
-    if policy.quorum is None:
-        return "none"
-    words = {name: witness.key.name for name, witness in policy.witnesses.items()}
-    # A group's members are defined before it, and belong to no other group.
-    for name, group in policy.groups.items():
-        if policy.quorum in words:
-            break
-        members = ", ".join(words.pop(member) for member in group.members)
-        words[name] = f"{group.threshold} of ({members})"
-    return words[policy.quorum]
 
 
 def _enclave_facts(pins: EnclavePins | None) -> dict[str, object]:
