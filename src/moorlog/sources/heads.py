@@ -2,15 +2,17 @@
 
 import logging
 from contextlib import closing
+from functools import partial
 
 from moorlog.client.head_cache import HeadCache
 from moorlog.client.remote import RemoteLog
 from moorlog.client.session import Session
-from moorlog.errors import InputError, MoorlogError, NotFound, Unavailable
+from moorlog.errors import InputError, MoorlogError, NotFound, Refused, Unavailable
 from moorlog.protocol.backend import head_since
 from moorlog.protocol.wire import LogInfo
 from moorlog.sources.locations import is_bucket, is_remote, is_store
 from moorlog.sources.tiles import Tiles
+from moorlog.storage.object_store import Forbidden
 from moorlog.storage.posix import require_posix
 from moorlog.tlog.head import Head
 from moorlog.tlog.merkle import Frontier
@@ -26,8 +28,7 @@ def fetch_head(location: str, policy: Policy | None, since: bytes | None, retry_
     """
     if is_store(location):
         return _head_of_directory(location, policy, since)
-    is_server = is_remote(location) and not is_bucket(location)
-    if is_server and _is_moorlog(location, retry_for):
+    if _is_moorlog(location, retry_for):
         with closing(RemoteLog(location, policy, None, None, retry_for)) as remote:
             return head_since(remote, since)
     with closing(Tiles(location, retry_for=retry_for)) as tiles:
@@ -36,6 +37,51 @@ def fetch_head(location: str, policy: Policy | None, since: bytes | None, retry_
         if since:
             raise InputError("to prove that this log has only grown takes its key; give --policy")
         return tiles.head()
+
+
+def compare_with_remembered(location: str, head: Head, retry_for: float, *, may_lag: bool = False) -> int | None:
+    """Hold a head from `location` to the newest that this user has seen of its log, and remember the larger.
+
+    Raise `Misbehaviour` if they are of two histories, or if a moorlog server no longer has the remembered one.
+    Static files may be behind, and with `may_lag` a server may too. Then the two heads cannot be compared, and this
+    returns the size of the remembered one. A path is neither compared nor remembered, since it may be a backup.
+    """
+    if not is_remote(location):
+        return None
+    prove = partial(_prove_growth, location, head, retry_for, may_lag)
+    try:
+        HeadCache(head.policy, head.origin, prove).see(head)
+    except _Behind as behind:
+        return behind.remembered_size
+    return None
+
+
+class _Behind(Exception):
+    """A copy of a log does not reach the remembered head."""
+
+    def __init__(self, remembered_size: int) -> None:
+        self.remembered_size = remembered_size
+
+
+def _prove_growth(location: str, shown: Head, retry_for: float, may_lag: bool, old_size: int, size: int) -> list[bytes]:
+    """Return a consistency proof from the place that showed a head. Raise `_Behind` if it is excused from that."""
+    is_beyond_shown = size > shown.size
+    if _is_moorlog(location, retry_for):
+        with closing(RemoteLog(location, shown.policy, None, None, retry_for)) as remote:
+            try:
+                return remote.prove_consistency(old_size, size)
+            except MoorlogError as error:
+                if may_lag and is_beyond_shown and error.code == "out_of_range":
+                    raise _Behind(size) from error
+                raise
+    with closing(Tiles(location, retry_for=retry_for)) as tiles:
+        hashes = tiles.hashes(size)
+        try:
+            return Frontier.read(hashes, size).prove_consistency(hashes, old_size)
+        except (NotFound, Refused, Forbidden) as error:
+            if is_beyond_shown:
+                raise _Behind(size) from error
+            raise
 
 
 def _head_of_directory(location: str, policy: Policy | None, since: bytes | None) -> Head:
@@ -48,7 +94,9 @@ def _head_of_directory(location: str, policy: Policy | None, since: bytes | None
 
 
 def _is_moorlog(url: str, retry_for: float) -> bool:
-    """Return whether the server has moorlog's API. Raise `Unavailable` if it cannot be reached."""
+    """Return whether this is a server with moorlog's API. Raise `Unavailable` if it cannot be reached."""
+    if not is_remote(url) or is_bucket(url):
+        return False
     with closing(Session(url, retry_for, None, None)) as session:
         try:
             session.document(LogInfo, "v1/log")

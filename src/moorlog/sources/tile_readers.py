@@ -150,6 +150,11 @@ class StoreReader:
             return sealed
         return newest
 
+    def sealed_head(self) -> bytes | None:
+        """Return the newest sealed head that met the log's quorum or, failing that, the newest sealed one, or None."""
+        with self._store.snapshot() as snapshot:
+            return snapshot.meta(b"witnessed") or snapshot.meta(b"sealed") or None
+
     def tile(self, tile: Tile) -> bytes:
         with self._store.snapshot() as snapshot:
             return snapshot.tile(tile)

@@ -12,9 +12,10 @@ from moorlog.cli.doctor.findings import Finding, Step
 from moorlog.cli.doctor.policies import Joining, examine_policy
 from moorlog.cli.doctor.seen_log import SET_CLOCK, SeenLog, cosignatures_ahead, examine_log, newest_cosignatures
 from moorlog.client.session import Session
-from moorlog.errors import Damaged, MoorlogError, Unavailable
+from moorlog.errors import Damaged, Misbehaviour, MoorlogError, Unavailable
 from moorlog.log.genesis import owner_of
 from moorlog.protocol.wire import LogInfo
+from moorlog.sources.heads import compare_with_remembered
 from moorlog.tlog.head import CLOCK_SKEW_SECONDS, Head
 from moorlog.tlog.keys import PublicKey
 from moorlog.tlog.policy import Policy
@@ -65,6 +66,7 @@ def examine_log_url(url: str, trust: Trust | None, max_age: float, token: str | 
         yield Finding("trust", "unknown", text, "Give the owner's trust file with --trust.")
     yield from examine_policy(policy, trust, joining)
     yield from _frauds(standings, trust.policy if trust else policy)
+    yield from _against_remembered(url, heads[0])
     yield from examine_log(seen, trust, max_age, "$DIR")
     yield from cosignatures_ahead(seen)
     yield _server_clock(overview, asked_at, answered_at)
@@ -117,6 +119,17 @@ def _frauds(standings: list[_Standing], policy: Policy) -> Iterator[Finding]:
         text = f"The log has signed two histories. The witness {standing.name} holds the proof, which was verified."
         yield Finding("split-view", "risk", text, "Nothing mends that. Keep the proof, and start a new log.")
         return
+
+
+def _against_remembered(url: str, head: Head) -> Iterator[Finding]:
+    """Yield a finding unless the head is of the history that this user has seen before."""
+    try:
+        compare_with_remembered(url, head, 0)
+    except Misbehaviour as error:
+        text = f"This is not the log that this machine saw before: {error}."
+        yield Finding("split-view", "risk", text, "Unless this is a mirror that is behind, keep that file as evidence.")
+    except Unavailable as error:
+        yield Finding("split-view", "unknown", f"The head could not be compared with the one seen before: {error}.")
 
 
 def _server_clock(overview: _Overview | None, asked_at: float, answered_at: float) -> Finding:

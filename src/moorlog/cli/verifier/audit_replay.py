@@ -7,12 +7,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from moorlog.cli import options, output
+from moorlog.cli.verifier import audit_heads
 from moorlog.client.head_cache import state_path
 from moorlog.errors import NotFound, Unavailable, VerificationError
 from moorlog.evidence.models import Checkpoint, Grant
 from moorlog.evidence.token import make_token
+from moorlog.sources.heads import compare_with_remembered
+from moorlog.sources.locations import is_remote
 from moorlog.sources.tiles import Tiles
 from moorlog.text import counted
 from moorlog.tlog.head import Head
@@ -25,6 +29,7 @@ from moorlog.witness.service.audit import Auditor
 from moorlog.witness.service.watch import Sighting, Watch
 
 _MAX_FOREIGN_LISTED = 20
+_POLL_SECONDS = 0.1
 
 
 class AuditedLog:
@@ -32,7 +37,8 @@ class AuditedLog:
 
     def __init__(self, location: str, trusted: Policy | Trust, reader: Signer | None, token: str | None) -> None:
         self.policy = trusted.policy if isinstance(trusted, Trust) else trusted
-        self.owner = trusted.owner if isinstance(trusted, Trust) else None
+        self.trust = trusted if isinstance(trusted, Trust) else None
+        self._location = location
         # A token names its log. The first head tells that name, and heads are public even where entries are not.
         self._origin = ""
         mint = None
@@ -50,8 +56,53 @@ class AuditedLog:
             self._origin = head.origin
         return head
 
+    def vouched_head(self, shown: Head) -> Head | None:
+        """Return the head that the result is to be about: `shown`, or the sealed one if only that meets the trust file.
+
+        Return None if neither does.
+        """
+        if self.trust is None or audit_heads.meets(shown, self.trust):
+            return shown
+        # With no quorum, a server shows a sealed head before its auditors have answered.
+        may_come_soon = self.policy.quorum is None and is_remote(self._location)
+        deadline = time.monotonic() + (options.retry_for() if may_come_soon else 0)
+        while True:
+            note = self.tiles.reader.sealed_head()
+            if note is not None:
+                sealed = open_head(note, self.policy)
+                if audit_heads.meets(sealed, self.trust):
+                    return sealed
+            if time.monotonic() >= deadline:
+                return None
+            time.sleep(_POLL_SECONDS)
+
+    def compare_with_remembered(self, head: Head) -> int | None:
+        """Hold the head to the newest that this user has seen. Return that one's size if the copy does not reach it.
+
+        With a trust file, such a copy raises `Unavailable`.
+        """
+        size = compare_with_remembered(self._location, head, options.retry_for())
+        if size is not None and self.trust is not None:
+            raise Unavailable(
+                f"this machine has seen {size} entries of the log, and {self.tiles.name} has {head.size}, so the two "
+                "cannot be compared; audit the log itself, or this copy once it has caught up"
+            )
+        return size
+
     def _make_token(self, reader: Signer) -> str:
         return make_token(reader, self._origin)
+
+
+class _Result(NamedTuple):
+    """A clean audit up to `head`."""
+
+    head: Head
+    # How many entries were replayed beyond `head`, under one that does not meet the trust file.
+    unwitnessed_entries: int
+    replayed: int
+    # The size of the remembered head, if the audited copy is too far behind to be compared with it.
+    uncompared_size: int | None
+    sightings: list[Sighting]
 
 
 def replay(
@@ -67,7 +118,8 @@ def replay(
     """Audit `log` up to its head, and print the result. With a `follow_interval`, go on for ever.
 
     The entries of `runs`, and those in the name of any of `signers`, are reported too.
-    Raises VerificationError if the log breaks a rule, or if another key made an entry in a signer's name.
+    Raises VerificationError if the log breaks a rule, if it is not the history that this user has seen, if no head
+    meets the trust file, or if another key made an entry in a signer's name.
     """
     head = log.fetch_head()
     with (
@@ -78,23 +130,36 @@ def replay(
         if runs or signers:
             watch = Watch(auditor.store, runs, signers)
 
-        def audit_up_to(target: Head) -> None:
-            replayed = _advance(auditor, log.tiles, target)
-            if log.owner is not None:
-                _check_owner(auditor, log.owner)
+        def audit_up_to(shown: Head, vouched: Head | None) -> None:
+            # All that is shown is replayed first, since a bad entry may be why nobody has cosigned it.
+            replayed = _advance(auditor, log.tiles, shown)
+            if vouched is not None and vouched is not shown:
+                replayed += _advance(auditor, log.tiles, vouched)
+            largest = vouched if vouched is not None and vouched.size > shown.size else shown
+            uncompared_size = log.compare_with_remembered(largest)
+            if log.trust is not None:
+                _check_owner(auditor, log.trust.owner)
+                if vouched is None:
+                    raise audit_heads.unmet_error(shown, log.trust)
             sightings = list(watch.new()) if watch else []
             _check_signers(sightings)
-            _report(target, replayed, sightings, as_json, one_line=follow_interval is not None)
+            target = vouched or shown
+            result = _Result(target, largest.size - target.size, replayed, uncompared_size, sightings)
+            _report(result, log.trust, as_json, one_line=follow_interval is not None)
 
-        audit_up_to(head)
+        vouched = log.vouched_head(head)
+        audit_up_to(head, vouched)
+        reported = (head.state, vouched and vouched.state)
         _note_absent_runs(auditor, runs)
         while follow_interval is not None:
             time.sleep(follow_interval)
             try:
-                newest = log.fetch_head()
-                if newest.state != head.state:
-                    audit_up_to(newest)
-                    head = newest
+                head = log.fetch_head()
+                vouched = log.vouched_head(head)
+                states = (head.state, vouched and vouched.state)
+                if states != reported:
+                    audit_up_to(head, vouched)
+                    reported = states
             except (NotFound, Unavailable) as error:
                 output.notice("warning", f"{error}; trying again")
 
@@ -164,7 +229,8 @@ def _check_signers(sightings: list[Sighting]) -> None:
     raise error
 
 
-def _report(head: Head, replayed: int, sightings: list[Sighting], as_json: bool, one_line: bool) -> None:
+def _report(result: _Result, trust: Trust | None, as_json: bool, one_line: bool) -> None:
+    head, unwitnessed_entries, replayed, uncompared_size, sightings = result
     if head.policy.quorum and not head.witnessed():
         output.notice("warning", "this head does not meet the policy's quorum, so others may be shown another log")
     if as_json:
@@ -174,6 +240,8 @@ def _report(head: Head, replayed: int, sightings: list[Sighting], as_json: bool,
             "size": head.size,
             "root": to_base64(head.root),
             "witnessed": head.witnessed(),
+            "unwitnessed_entries": unwitnessed_entries,
+            "uncompared_size": uncompared_size,
             "replayed": replayed,
             "watched": [_sighting_json(sighting) for sighting in sightings],
         }
@@ -181,7 +249,7 @@ def _report(head: Head, replayed: int, sightings: list[Sighting], as_json: bool,
         return
     for sighting in sightings:
         output.line(_sighting_text(sighting))
-    summary = f"ok: all {head.size} entries of {head.origin} obey the rules; {replayed} replayed now"
+    summary = audit_heads.summary(head, trust, unwitnessed_entries, replayed, uncompared_size)
     print(output.escape(summary), flush=True)
 
 
