@@ -89,7 +89,9 @@ function identify(file) {
     const limit = { receipt: 1 << 20, history: 1 << 28, case: 1 << 28 }[kind] ?? Infinity;
     need(file.length <= limit, "malformed", `the ${kind} is over the limit of ${withCommas(limit)} bytes`);
     const isBinary = kind === "history" || kind === "case";
-    need(!(isBinary && hasConvertedLineEnds(file)), "malformed", `the ${kind} ${savedAsText}`);
+    if (isBinary && hasConvertedLineEnds(file)) {
+      throw new Refusal("malformed", `the ${kind} ${savedAsText}`, { cause: "saved_as_text" });
+    }
     return kind;
   }
   const opening = openingText(file);
