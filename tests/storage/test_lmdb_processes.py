@@ -1,4 +1,4 @@
-"""Stores in a process that forks, or that opens very many."""
+"""Stores in a process that forks, that has several writing threads, or that opens very many."""
 
 import os
 import threading
@@ -125,3 +125,26 @@ def test_a_limit_of_the_process_is_not_blamed_on_the_disk(database, limit):
             put(database.path, b"key")
 
     in_child(child)
+
+
+def test_a_thread_that_writes_again_at_once_does_not_pass_one_that_waits(database, monkeypatch):
+    import fcntl
+
+    flock = fcntl.flock
+    is_waiting = threading.Event()
+    waiter = threading.Thread(target=put, args=[database.path, b"waiter"])
+
+    def flock_on_a_busy_machine(descriptor, kind):
+        if threading.current_thread() is waiter and kind == fcntl.LOCK_EX:
+            is_waiting.set()
+            time.sleep(0.05)
+        flock(descriptor, kind)
+
+    monkeypatch.setattr(fcntl, "flock", flock_on_a_busy_machine)
+    with database.write():
+        waiter.start()
+        assert is_waiting.wait(60)
+    with database.write() as txn:
+        written_meanwhile = txn.get(b"waiter", None, database.tables["table"])
+    waiter.join()
+    assert written_meanwhile == b""

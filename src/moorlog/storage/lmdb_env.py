@@ -68,6 +68,8 @@ class Database:
         self._remedy = remedy
         self._pid = os.getpid()
         self._users = 1
+        # With this, a server's commits cannot keep its sealer waiting. It is reentrant for a signal handler's sake.
+        self._turnstile = threading.RLock()
         self._swept = 0.0
         self._explainer = Explainer(path, remedy)
         self._broken = False
@@ -203,7 +205,7 @@ class Database:
         if self._broken:
             self._reconnect()
         try:
-            with Section(self), locked(self._data, EXCLUSIVE):
+            with Section(self), locked(self._data, EXCLUSIVE, self._turnstile):
                 self._sweep_dead_readers()
                 with self._env.begin(write=True) as txn:
                     yield txn

@@ -6,7 +6,7 @@ exclude each other. Windows has no `flock`, so there the lock is a file of its o
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from moorlog.errors import Unavailable
@@ -23,20 +23,26 @@ SHARED = 1
 EXCLUSIVE = 2
 
 _POLL_SECONDS = 0.005
+_NO_TURNSTILE = nullcontext()
 
 
-def locked(path: Path, kind: int = EXCLUSIVE) -> AbstractContextManager[None]:
+def locked(
+    path: Path, kind: int = EXCLUSIVE, turnstile: AbstractContextManager[object] = _NO_TURNSTILE
+) -> AbstractContextManager[None]:
     """Hold a `SHARED` or `EXCLUSIVE` lock on a file or directory for a `with` block, waiting as long as it takes.
 
     Raises `Unavailable` if the path cannot be opened.
+
+    The system keeps no queue, so a thread that unlocks and locks again at once can pass a waiting one time after time.
+    Threads that share a `turnstile`, which is a thread lock, cannot: each holds it while it waits.
     """
     if IS_POSIX:
-        return _flocked(path, kind)
-    return _locked_by_file(path)
+        return _flocked(path, kind, turnstile)
+    return _locked_by_file(path, turnstile)
 
 
 @contextmanager
-def _flocked(path: Path, kind: int) -> Iterator[None]:
+def _flocked(path: Path, kind: int, turnstile: AbstractContextManager[object]) -> Iterator[None]:
     # A child's copy of the descriptor would keep the lock held if this process were killed.
     with Section():
         try:
@@ -44,7 +50,8 @@ def _flocked(path: Path, kind: int) -> Iterator[None]:
         except OSError as error:
             raise Unavailable(f"cannot open {path}: {error.strerror}") from error
         try:
-            fcntl.flock(descriptor, kind)
+            with turnstile:
+                fcntl.flock(descriptor, kind)
             yield
         finally:
             # Closing alone would not unlock it, if a forked child holds a copy of the descriptor all the same.
@@ -53,11 +60,12 @@ def _flocked(path: Path, kind: int) -> Iterator[None]:
 
 
 @contextmanager
-def _locked_by_file(path: Path) -> Iterator[None]:
+def _locked_by_file(path: Path, turnstile: AbstractContextManager[object]) -> Iterator[None]:
     lock_file = path / "directory.lock" if path.is_dir() else path.with_name(f"{path.name}.lock")
     lock = filelock.FileLock(lock_file)
     try:
-        lock.acquire(poll_interval=_POLL_SECONDS)
+        with turnstile:
+            lock.acquire(poll_interval=_POLL_SECONDS)
     except OSError as error:
         raise Unavailable(f"cannot lock {path}: {error.strerror}") from error
     try:
