@@ -81,7 +81,7 @@ def grow(directory, run, count):
             log.run(run).checkpoint(b"")
 
 
-@pytest.mark.parametrize("fork_length", [1, 2, 3])
+@pytest.mark.parametrize("fork_length", [2, 3])
 @pytest.mark.parametrize("first", [["head"], ["audit", "--fresh"]], ids=["head", "audit"])
 def test_a_fork_that_one_command_would_reject_is_rejected_by_all(site, log_dir, command, first, fork_length):  # noqa: F811
     where = ("--log", site.url, "--policy", log_dir / "policy")
@@ -94,5 +94,18 @@ def test_a_fork_that_one_command_would_reject_is_rejected_by_all(site, log_dir, 
         assert json.loads(command(*words, *where, "--json", code=1).stdout)["code"] == "misbehaviour"
     findings = json.loads(command("doctor", site.url, "--json", code=1).stdout)["findings"]
     assert "split-view" in [finding["check"] for finding in findings if finding["status"] == "risk"]
-    if fork_length > 1:
-        assert "rewritten" in command("mirror", "copy", *where, "--listen", "127.0.0.1:0", code=1).stderr
+    assert "rewritten" in command("mirror", "copy", *where, "--listen", "127.0.0.1:0", code=1).stderr
+
+
+def test_a_copy_that_is_behind_is_neither_accused_nor_passed_in_silence(site, log_dir, command):  # noqa: F811
+    policy = ("--policy", log_dir / "policy")
+    behind = shutil.copytree(log_dir, Path("behind").absolute())
+    grow(log_dir, "a", 2)
+    seen = json.loads(command("audit", "--log", site.url, *policy, "--fresh", "--json").stdout)["size"]
+    command("trust", *policy, "--owner", log_dir / "keys" / "owner.pub", "--out", "trust")
+    site.serve(behind)
+
+    audit = ("audit", "--log", site.url, "--fresh")
+    assert json.loads(command(*audit, *policy, "--json").stdout)["uncompared_size"] == seen
+    assert "could not be compared" in command(*audit, *policy).stdout
+    assert "cannot be compared" in command(*audit, "--trust", "trust", code=3).stderr

@@ -79,13 +79,15 @@ class AuditedLog:
     def compare_with_remembered(self, head: Head) -> int | None:
         """Hold the head to the newest that this user has seen. Return that one's size if the copy does not reach it.
 
-        With a trust file, such a copy raises `Unavailable`.
+        A server that is behind may be an honest mirror, so it is not accused. With a trust file, such a copy raises
+        `Unavailable`.
         """
-        size = compare_with_remembered(self._location, head, options.retry_for())
+        size = compare_with_remembered(self._location, head, options.retry_for(), may_lag=True)
         if size is not None and self.trust is not None:
             raise Unavailable(
                 f"this machine has seen {size} entries of the log, and {self.tiles.name} has {head.size}, so the two "
-                "cannot be compared; audit the log itself, or this copy once it has caught up"
+                "cannot be compared; audit a copy again once it has caught up, but if this is the log itself, it has "
+                "rolled back, and `moorlog head` names the evidence"
             )
         return size
 
