@@ -11,6 +11,7 @@ import pytest
 from moorlog.cli.report.inline import bundle
 from moorlog.errors import MoorlogError
 from moorlog.evidence.models import Address, Computation, Labels, Read
+from moorlog.evidence.records.commit import MAX_RECORD_BYTES
 from moorlog.verify.cases.file import is_case
 from moorlog.verify.wording import outcome_of, summary_of
 from tests.dishonest import ALICE, BOB, POLICY, Operator, draft
@@ -115,6 +116,16 @@ def test_names_that_mean_something_to_javascript_stay_data(in_browser):
     entry = content.salted(content.RUN, commits_to=top)
     files = [content.case([entry], [(entry, top, [*outer, *shown])]) for shown in (inner, inner[1:])]
     assert assert_agreement([vector("odd names", file, POLICY, {}) for file in files], in_browser) == 2
+
+
+def test_a_text_may_have_millions_of_escapes(page, site):
+    page.goto(f"{site.url}/#/verify")
+    read_back = """async (count) => {
+      const { readJson } = await import("./static/verifier/json.js");
+      const text = "\\n".repeat(count) + '"{[\\\\';
+      return readJson(JSON.stringify({ text }), "it").text === text;
+    }"""
+    assert page.evaluate(read_back, MAX_RECORD_BYTES // 4)
 
 
 def test_nothing_passes_where_an_enclave_is_demanded(in_browser):

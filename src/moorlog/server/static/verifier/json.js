@@ -2,7 +2,8 @@
 
 import { Refusal, need } from "./refusal.js";
 
-const JSON_TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|[-0-9][-+.eE0-9]*|[[\]{}]/g;
+// This is for text whose escapes are masked. A pattern that repeats a group for each escape would overflow the stack.
+const JSON_TOKEN = /("[^"]*")(\s*:)?|[-0-9][-+.eE0-9]*|[[\]{}]/g;
 
 /** `JSON.parse` keeps the last of two equal keys and rounds large integers, so the tokens are checked as well. */
 export function readJson(text, what) {
@@ -13,9 +14,11 @@ export function readJson(text, what) {
     throw new Refusal("malformed", `${what} is not JSON`);
   }
   const open = [];
-  for (const [token, string, colon] of text.matchAll(JSON_TOKEN)) {
+  const masked = text.replace(/\\./g, "__");
+  for (const match of masked.matchAll(JSON_TOKEN)) {
+    const [token, string, colon] = match;
     if (string) {
-      const content = JSON.parse(string);
+      const content = JSON.parse(text.slice(match.index, match.index + string.length));
       need(content.isWellFormed(), "malformed", `${what} holds a lone surrogate`);
       need(!colon || !open.at(-1).has(content), "malformed", `${what} has a key twice`);
       if (colon) open.at(-1).add(content);
