@@ -16,6 +16,7 @@ from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.events import Event
+from google.adk.integrations.redis import RedisSessionService, RedisSessionServiceConfig
 from google.adk.models.llm_response import LlmResponse
 from google.adk.runners import Runner
 from google.adk.sessions import BufferedSessionService, DatabaseSessionService, InMemorySessionService
@@ -448,3 +449,48 @@ def test_a_tools_result_that_the_user_gives_says_so(outbox):
     result = types.Part.from_function_response(name="refund", response={"status": "paid"})
     asyncio.run(service.append_event(create(service), Event(author="user", content=content("user", result))))
     assert [event.get("answered_by") for event in recorded(service, "tool_result")] == ["user"]
+
+
+def test_redis_is_refused_if_it_lets_sessions_expire_as_it_does_by_default(outbox):
+    with pytest.raises(moorlog.Unsupported):
+        AnchoredSessionService(RedisSessionService(redis_client=object()), outbox)
+
+
+def test_redis_keeps_the_order_of_writing_so_events_in_the_order_of_their_times_are_refused(outbox):
+    memory = InMemorySessionService()
+    store = RedisSessionService(RedisSessionServiceConfig(ttl_seconds=0), redis_client=object())
+    for name in ("create_session", "get_session", "append_event"):
+        setattr(store, name, getattr(memory, name))
+    service = AnchoredSessionService(store, outbox)
+    session = create(service)
+    append(service, session, message="first", timestamp=9)
+    append(service, session, message="second", timestamp=3)
+    assert said_in(load(service).events) == ["first", "second"]
+    memory.sessions[APP][USER]["chat"].events.reverse()
+    assert refusal(service) == "modified"
+
+
+def test_code_and_a_providers_tools_are_recorded_as_tools_and_no_part_loses_its_content(outbox):
+    service = AnchoredSessionService(InMemorySessionService(), outbox)
+    file = {"file_uri": "gs://shop/bill.png"}
+    parts = [
+        types.Part(executable_code={"code": "pay(4)"}, thought=True),
+        types.Part(code_execution_result={"output": "paid"}),
+        types.Part(tool_call={"id": "1", "tool_type": "URL_CONTEXT", "args": {"page": 2}}),
+        types.Part(tool_response={"id": "1", "tool_type": "URL_CONTEXT", "response": {"cents": 400}}),
+        types.Part(file_data=file, thought=True),
+        types.Part(file_data=file, text=""),
+        types.Part(text="done", thought_signature=b"opaque"),
+    ]
+    append(service, create(service), content=types.Content(role="model", parts=parts))
+    expected = [
+        {"type": "tool_call", "name": "code_execution", "arguments": {"code": "pay(4)"}},
+        {"type": "tool_result", "name": "code_execution", "response": {"output": "paid"}},
+        {"type": "tool_call", "id": "1", "name": "URL_CONTEXT", "arguments": {"page": 2}},
+        {"type": "tool_result", "id": "1", "name": "URL_CONTEXT", "response": {"cents": 400}},
+        {"type": "state", "name": "reasoning", "value": {"file_data": file, "thought": True}},
+        {"type": "message", "role": "assistant", "content": {"file_data": file, "text": ""}},
+        {"type": "message", "role": "assistant", "content": "done"},
+    ]
+    events = recorded(service, "tool_call", "tool_result", "state", "message")
+    assert [event for event in events if "agent" in event] == [event | {"agent": "desk"} for event in expected]

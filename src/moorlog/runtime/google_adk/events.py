@@ -12,6 +12,9 @@ _CONFIRMATION = "adk_request_confirmation"
 _INPUT = "adk_request_input"
 _CREDENTIAL = "adk_request_credential"
 _USER = "user"
+_CODE_TOOL = "code_execution"
+# A part with any other field is recorded whole.
+_TEXT_PART_FIELDS = frozenset({"text", "thought", "thought_signature", "part_metadata"})
 # The actions that are worded apart, that another event repeats, or that hold credentials.
 _OTHER_ACTIONS = (
     "state_delta",
@@ -43,14 +46,7 @@ def _events(data: Data, approver: str | None) -> Iterator[Event]:
     given_role = content.get("role", _USER if data["author"] == _USER else "model")
     role = "assistant" if given_role == "model" else given_role
     for part in content.get("parts", []):
-        if "function_call" in part:
-            yield _call(part["function_call"])
-        elif "function_response" in part:
-            yield _response(part["function_response"], data["author"], approver)
-        elif part.get("thought"):
-            yield {"type": "state", "name": "reasoning", "value": part.get("text")}
-        else:
-            yield {"type": "message", "role": role, "content": part.get("text", part)}
+        yield _part_event(part, role, data["author"], approver)
     for name, speaker in (("input_transcription", _USER), ("output_transcription", "assistant")):
         if name in data:
             yield {"type": "message", "role": speaker, "content": data[name].get("text")}
@@ -67,6 +63,40 @@ def _events(data: Data, approver: str | None) -> Iterator[Event]:
     if "transfer_to_agent" in actions:
         handoff = {"type": "handoff", "source": data["author"], "target": actions["transfer_to_agent"]}
         yield handoff | present(reason=actions.get("transfer_reason"))
+
+
+def _part_event(part: Data, role: str, author: str, approver: str | None) -> Event:
+    if "function_call" in part:
+        return _call(part["function_call"])
+    if "function_response" in part:
+        return _response(part["function_response"], author, approver)
+    # What a user sends is a message, even if it has the form of a model's own tool.
+    if author != _USER and (event := _built_in_tool_event(part)) is not None:
+        return event
+    is_only_text = "text" in part and part.keys() <= _TEXT_PART_FIELDS
+    said = part["text"] if is_only_text else part
+    if part.get("thought"):
+        return {"type": "state", "name": "reasoning", "value": said}
+    return {"type": "message", "role": role, "content": said}
+
+
+def _built_in_tool_event(part: Data) -> Event | None:
+    """Return the event for code that was run, or for a tool of the model's provider. Other parts give None."""
+    if "executable_code" in part:
+        code = dict(part["executable_code"])
+        return {"type": "tool_call", "name": _CODE_TOOL} | present(id=code.pop("id", None)) | {"arguments": code}
+    if "code_execution_result" in part:
+        result = dict(part["code_execution_result"])
+        return {"type": "tool_result", "name": _CODE_TOOL} | present(id=result.pop("id", None)) | {"response": result}
+    if "tool_call" in part:
+        call = part["tool_call"]
+        name = call.get("tool_name", call.get("tool_type"))
+        return {"type": "tool_call"} | present(id=call.get("id"), name=name, arguments=call.get("args"))
+    if "tool_response" in part:
+        result = part["tool_response"]
+        details = present(id=result.get("id"), name=result.get("tool_type"), response=result.get("response"))
+        return {"type": "tool_result"} | details
+    return None
 
 
 def _call(call: Data) -> Event:

@@ -6,7 +6,7 @@ app's `app:` state belong to no one session, so each is a conversation of its ow
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from google.adk.sessions import BaseSessionService, InMemorySessionService, Session, State
 from google.adk.sessions.base_session_service import GetSessionConfig
@@ -86,9 +86,16 @@ class Store:
             )
         if "VertexAiSessionService" in kinds:
             raise Unsupported("Vertex AI changes and expires sessions by itself; use a store of your own")
+        is_redis = "RedisSessionService" in kinds
+        if is_redis and cast(Any, service).config.ttl_seconds > 0:
+            raise Unsupported(
+                "this RedisSessionService lets sessions and state expire, which cannot be told from a rollback; "
+                "give it RedisSessionServiceConfig(ttl_seconds=0)"
+            )
         self.service = service
         self.is_in_memory = isinstance(service, InMemorySessionService)
         self._is_database = "DatabaseSessionService" in kinds
+        self._sorts_events = not self.is_in_memory and not is_redis
         self._strips_ids = self.is_in_memory or "SqliteSessionService" in kinds
 
     def key(self, app_name: str, user_id: str, session_id: str) -> SessionKey:
@@ -121,7 +128,7 @@ class Store:
             return event.timestamp
 
         items = [encode(event_data(event)) for event in events]
-        return Stored(session, items, values, None if self.is_in_memory else sort_key)
+        return Stored(session, items, values, sort_key if self._sorts_events else None)
 
     async def read_user_state(self, app_name: str, user_id: str) -> Stored[dict[str, Any]]:
         state = await self.service.get_user_state(app_name=app_name, user_id=user_id)
