@@ -101,6 +101,37 @@ def test_compaction_goes_as_without_the_adapter_and_is_recorded(log, tmp_path, p
     assert run(audit(log, [inner])).problems == []
 
 
+class ReplacingStore(PlainStore):
+    """Offers compaction one write for all of its items, as a `RedisSession` does. A subclass of that declines."""
+
+    declines = False
+    clear_count = 0
+
+    async def _atomic_replace_items(self, items):
+        if self.declines:
+            return False
+        await super().clear_session()
+        await self.add_items(items)
+        return True
+
+    async def clear_session(self):
+        self.clear_count += 1
+        await super().clear_session()
+
+
+@pytest.mark.parametrize(("declines", "clear_count"), [(False, 0), (True, 1)])
+def test_compaction_keeps_a_stores_way_to_replace_all_items_at_once(log, path, declines, clear_count):
+    store = ReplacingStore("s", path)
+    store.declines = declines
+    session = AnchoredSession(compacting(store)[0], log)
+    run(turn(session, "one"))
+    run(session.run_compaction({"force": True}))
+    assert store.clear_count == clear_count
+    assert run(session.get_items()) == [{"type": "compaction", "encrypted_content": "summary 1"}]
+    assert "compaction" in [event["name"] for event in events_of(log, session, "state")]
+    assert run(audit(log, [store])).problems == []
+
+
 def test_an_edit_outside_the_window_is_not_read_and_is_never_vouched_for(log, path):
     store = SQLiteSession("s", path, session_settings=SessionSettings(limit=2))
     session = AnchoredSession(store, log)

@@ -40,7 +40,7 @@ class _NoSnapshot(Exception):
 
 
 class _NotReplaced(Exception):
-    """The store has changed since its snapshot, and has written nothing."""
+    """The store has declined to replace its items, and has written nothing."""
 
 
 class AnchoredStore(SessionABC):
@@ -147,6 +147,24 @@ class AnchoredStore(SessionABC):
             return True
 
         return replace(snapshot, items=items, complete=snapshot.complete and not skipped, replace_suffix=replace_suffix)
+
+    async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
+        """Replace every item in one write, as a `RedisSession` can. Return False if the store cannot.
+
+        Compaction looks for this on the class. Without it, it clears and then adds, and a crash between loses all.
+        """
+        replace_items = getattr(type(self._session), "_atomic_replace_items", None)
+        if replace_items is None:
+            return False
+        as_stored = _as_stored(items)
+        change = Change(keep=0, add=encode_items(as_stored), events=[_CLEARED_EVENT, compaction_event(as_stored)])
+        try:
+            async with self._conversations.awriting(await self._id(), change, refusals=(_NotReplaced,)):
+                if not await replace_items(self._session, items):
+                    raise _NotReplaced
+        except _NotReplaced:
+            return False
+        return True
 
     # The branches of an `AdvancedSQLiteSession`
 
