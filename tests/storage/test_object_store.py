@@ -40,3 +40,25 @@ def test_without_credentials_no_client_is_made(point_at, monkeypatch):
 def test_a_malformed_name_is_refused(point_at, url):
     with pytest.raises(InputError, match="s3://BUCKET"):
         Bucket(url)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("AWS_ACCESS_KEY_ID", "hidden\n"),
+        ("AWS_SECRET_ACCESS_KEY", "hidden "),
+        ("AWS_SESSION_TOKEN", "hidden\r"),
+        ("AWS_REGION", "\ufeffhidden"),
+        ("AWS_DEFAULT_REGION", "hidden\r\n"),
+        ("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:99999"),
+        ("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:port"),
+        ("AWS_ENDPOINT_URL_S3", "http://[::1"),
+    ],
+)
+def test_a_malformed_variable_is_named_and_not_shown(point_at, monkeypatch, name, value):
+    monkeypatch.setattr("obstore.store.S3Store", None)
+    point_at("http://127.0.0.1:1")
+    monkeypatch.setenv(name, value)
+    with pytest.raises(InputError, match=name) as raised:
+        Bucket("s3://logs/log")
+    assert "hidden" not in str(raised.value)

@@ -13,6 +13,7 @@ from datetime import timedelta
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urlsplit
 
 from moorlog.errors import InputError, Refused, Unavailable, missing_extra
 from moorlog.files import replace_file, sync_directory
@@ -43,6 +44,14 @@ _CREDENTIALS = (
     ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",),
     ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
     ("AWS_METADATA_ENDPOINT",),
+)
+# These go into a request's headers or its signature. The client panics at a line break in a header.
+_ONE_WORD_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
 )
 
 # The process that made the first request. That starts threads which all clients need, and which never start again.
@@ -154,6 +163,7 @@ class Bucket(ObjectStore):
                 "instance's role, AWS_METADATA_ENDPOINT",
                 "no_credentials",
             )
+        _check_one_word_variables()
         self._endpoint = _endpoint()
         self._errors = exceptions
         self._store = self._new_client()
@@ -332,10 +342,26 @@ def _endpoint() -> str | None:
         if endpoint is None:
             continue
         # The client does not pass over an empty one.
-        if not _ENDPOINT.fullmatch(endpoint):
+        if not _is_endpoint(endpoint):
             raise InputError(f"{name} must be a URL such as https://s3.example.com, or else be unset")
         return endpoint
     return None
+
+
+def _is_endpoint(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        return bool(_ENDPOINT.fullmatch(text) and parts.hostname) and parts.port != 0
+    except ValueError:  # The port is out of range, or a bracket is not closed.
+        return False
+
+
+def _check_one_word_variables() -> None:
+    """Raise `InputError` if a credential or the region has a stray character, as one that is read from a file may."""
+    for name in _ONE_WORD_VARIABLES:
+        value = os.environ.get(name, "")
+        if not value.isprintable() or value != value.strip():
+            raise InputError(f"{name} has a line break, a stray space or an invisible character; remove that")
 
 
 def _has_credentials() -> bool:
