@@ -20,12 +20,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest import mock
+from uuid import UUID
 from zlib import crc32
 
 import atheris
@@ -64,12 +66,14 @@ with atheris.instrument_imports(include=["moorlog"], exclude=["moorlog.log", "mo
     from moorlog.parties.witness_list import with_witnesses
     from moorlog.protocol.discovery import DESCRIPTION_PATH, DID_PATH, Description, Site
     from moorlog.protocol.kept_heads_page import parse_page
+    from moorlog.protocol.results import parse_leaf
     from moorlog.runtime.adapter.events import parse_json
     from moorlog.runtime.aep import import_records
     from moorlog.runtime.aep.plan import ImportPlan
     from moorlog.runtime.aep.records import RecordFile
     from moorlog.runtime.records import lines
     from moorlog.server.commits.rate_limits import RateLimits
+    from moorlog.server.front_ends import messages
     from moorlog.server.log_app import log_app
     from moorlog.server.service import Service
     from moorlog.signers.locations import parse_reference
@@ -771,6 +775,48 @@ def stored_value() -> Iterator[Way]:
     yield Way([seed], lambda data: value_digest.digest_tree(trees.loads_typed(("msgpack", data))))
 
 
+def recorded_value() -> Iterator[Way]:
+    """A value in a LangGraph store, as a backfill records it. The recorder notes any error as a gap, and goes on."""
+    from langchain_core.messages import AIMessage
+    from langgraph.checkpoint.serde.jsonplus import EXT_NUMPY_ARRAY, JsonPlusSerializer
+
+    with atheris.instrument_imports(include=["moorlog"]):
+        from moorlog.runtime.langgraph.recording import packed
+
+    def record_value(data: bytes) -> None:
+        try:
+            value = packed.unpack(data)
+        except Exception:  # Here only a crash, a hang or too much memory is a fault.
+            return
+        Record.from_json(events_to_json([{"type": "state", "value": value}], lenient=True)).disclose()
+
+    values = [AIMessage("hello"), {1: {2.5, b"a"}}, datetime.now(UTC), Decimal("4.00"), UUID(int=1), Path("a/b")]
+    seeds = [JsonPlusSerializer().dumps_typed([value])[1] for value in values]
+    array = msgspec.msgpack.encode(["<i2", [2, 2], "C", bytes(8)])
+    seeds.append(msgspec.msgpack.encode(msgspec.msgpack.Ext(EXT_NUMPY_ARRAY, array)))
+    seeds.append(packed.pack([10**30, "\ud800", object()], None))
+    yield Way(seeds, record_value)
+
+
+def front_end() -> Iterator[Way]:
+    """A client's entry as a front end passes it to the sequencer, which must get just what was parsed."""
+    decode = msgspec.msgpack.Decoder(messages.FromFrontEnd).decode
+
+    def cross(leaf: bytes) -> None:
+        sent = parse_leaf(leaf)
+        frame = msgspec.msgpack.encode(messages.Small(0, len(leaf), messages.pack_items([sent])))
+        (arrived,) = messages.unpack_items(decode(frame).items)
+        if isinstance(sent, Entry):
+            assert isinstance(arrived, Entry)
+            assert repr(msgspec.structs.astuple(arrived)) == repr(msgspec.structs.astuple(sent))
+        else:
+            assert isinstance(arrived, MoorlogError)
+            assert arrived.code == sent.code
+
+    yield Way(LEAVES, cross)
+    yield Way(TEXTS, lambda text: cross(signed_entry(text)))
+
+
 def mutate(data: bytes, limit: int, seed: int) -> bytes:
     """Half the time, swap a JSON value or a number for an odd one, or for another of the input's."""
     chance, values = random.Random(seed), list(_VALUE.finditer(data, 1))
@@ -815,6 +861,8 @@ def main() -> None:
         wasm,
         span,
         stored_value,
+        recorded_value,
+        front_end,
     )
     targets = {target.__name__: target for target in each} | {"card": card, "import": records, "record": disclosures}
     if len(sys.argv) < 2 or sys.argv[1] not in targets:

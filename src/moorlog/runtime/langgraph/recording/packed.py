@@ -178,10 +178,12 @@ def call_of(packed: bytes) -> tuple[str, bytes] | None:
 
 def unpack(packed: bytes) -> Any:
     """Return a value as data. An object becomes its fields, or what it is built from."""
-    return ormsgpack.unpackb(packed, ext_hook=_read_extension, option=ormsgpack.OPT_NON_STR_KEYS)
+    # msgspec raises `RecursionError` in time. ormsgpack counts depth anew in each object, and can overflow the stack.
+    return msgspec.msgpack.decode(packed, ext_hook=_read_extension)
 
 
-def _read_extension(code: int, data: bytes) -> Any:
+def _read_extension(code: int, view: memoryview) -> Any:
+    data = bytes(view)
     if code == _EXT_TEXT:
         return data.decode(errors="surrogatepass")
     if code == _EXT_INTEGER:
