@@ -1,8 +1,9 @@
 """Getting a log's head, and proving that it extends an older one, from moorlog or any other tlog-tiles log."""
 
 import logging
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 
 from moorlog.client.head_cache import HeadCache
 from moorlog.client.remote import RemoteLog
@@ -54,6 +55,28 @@ def compare_with_remembered(location: str, head: Head, retry_for: float, *, may_
     except _Behind as behind:
         return behind.remembered_size
     return None
+
+
+def compare_mirror_with_remembered(source: str, directory: Path) -> None:
+    """Hold what a mirror has copied from `source` to the newest head that this user has seen, unless it is behind that.
+
+    Raise `Misbehaviour` if they are of two histories. The proof comes from the mirror's own store, since a source
+    such as a bucket may have a head and not yet the tiles for it.
+    """
+    from moorlog.log.local import LocalLog
+
+    if not is_remote(source):
+        return
+    with closing(LocalLog(directory)) as mirror:
+        head = mirror.head()
+
+        def prove(old_size: int, size: int) -> list[bytes]:
+            if size > head.size:
+                raise _Behind(size)
+            return mirror.prove_consistency(old_size, size)
+
+        with suppress(_Behind):
+            HeadCache(head.policy, head.origin, prove).see(head)
 
 
 class _Behind(Exception):

@@ -107,31 +107,20 @@ def mirror(
 ) -> None:
     """Keep a verified copy of a log, and serve its whole read API. It needs no key of the log's."""
     require_posix("keeping a mirror")
-    from moorlog.log.recovery.copy import Copy
     from moorlog.log.replication.follower import Mirror, prepare_mirror
     from moorlog.server.http.listener import Listener, log_as_json
     from moorlog.server.service import Service
     from moorlog.sources.copies import open_copy
-    from moorlog.sources.heads import compare_with_remembered
+    from moorlog.sources.heads import compare_mirror_with_remembered
 
     listener = Listener(listen, tls_cert, tls_key, options.period(request_timeout), access_log)
     trusted = options.require_policy(policy, trust)
     pause = options.period(interval)
     reader, token = options.load_reader(key, key_name)
-    with listener.bind() as bound, open_copy(log, trusted, reader, token, private=private) as read_source:
-        is_compared = False
-
-        def read_copy() -> Copy:
-            # Once is enough, since the mirror's own store then holds the log to that history.
-            nonlocal is_compared
-            copy = read_source()
-            if not is_compared:
-                compare_with_remembered(log, copy.heads[0], options.retry_for(), may_lag=True)
-                is_compared = True
-            return copy
-
+    with listener.bind() as bound, open_copy(log, trusted, reader, token, private=private) as read_copy:
         with output.progress("Mirroring") as progress:
             prepare_mirror(Directory(directory), trusted, read_copy, progress)
+        compare_mirror_with_remembered(log, directory)
         log_as_json()
         service = Service(directory, follower=lambda local: Mirror(local, read_copy, pause))
         serve.run(service, listener, bound)
