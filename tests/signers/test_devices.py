@@ -187,3 +187,14 @@ def test_an_absent_token_or_library_is_named_and_spoils_no_other_key(token, righ
         moorlog.open_key(token.at("writer").replace(right, wrong))
     assert raised.value.code == "signer_unavailable"
     assert present.key.verifies(b"message", present.sign(b"message"))
+
+
+def test_a_session_that_has_gone_stale_costs_no_signature(token):
+    import pkcs11
+
+    key = moorlog.open_key(token.at("writer"))
+    key.sign(b"before")
+    library = pkcs11.lib(token.at("writer").rpartition("=")[2])
+    library.finalize()
+    library.initialize()
+    assert key.key.verifies(b"after", key.sign(b"after"))

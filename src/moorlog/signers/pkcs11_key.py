@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -64,8 +64,7 @@ class Pkcs11Key:
         self.default_name = uri.text("object") or uri.attributes.get("id", b"").hex()
 
     def public_key(self) -> bytes:
-        with self._session() as session:
-            point = bytes(self._find_key(session, ObjectClass.PUBLIC_KEY)[Attribute.EC_POINT])
+        point = self._use_key(ObjectClass.PUBLIC_KEY, lambda key: key[Attribute.EC_POINT])
         if len(point) != _KEY_BYTES:
             point = point.removeprefix(_OCTET_STRING)
         if len(point) != _KEY_BYTES:
@@ -73,13 +72,24 @@ class Pkcs11Key:
         return point
 
     def sign(self, message: bytes) -> bytes:
-        with self._session() as session:
-            private_key = self._find_key(session, ObjectClass.PRIVATE_KEY)
-            return bytes(private_key.sign(message, mechanism=Mechanism.EDDSA))
+        return self._use_key(ObjectClass.PRIVATE_KEY, lambda key: key.sign(message, mechanism=Mechanism.EDDSA))
+
+    def _use_key(self, half: ObjectClass, action: Callable[[Any], bytes]) -> bytes:
+        """Return what `action` gets from one half of the key pair. The token's errors become `Unavailable`.
+
+        A session can go stale, and SoftHSM can fail while another process logs in. So a failure gets one more try.
+        """
+        with suppress(pkcs11.PKCS11Error), self._session() as session:
+            return bytes(action(self._find_key(session, half)))
+        try:
+            with self._session() as session:
+                return bytes(action(self._find_key(session, half)))
+        except pkcs11.PKCS11Error as error:
+            raise signer_unavailable(self, f"the token's library failed with {error!r}") from error
 
     @contextmanager
     def _session(self) -> Iterator[Any]:
-        """Yield a session that is logged in, for this thread alone. The token's errors become `Unavailable`."""
+        """Yield a session that is logged in, for this thread alone. After an error, the library is started again."""
         path = self._uri.text("module-path") or os.environ.get(_MODULE_VARIABLE)
         if not path:
             raise signer_unavailable(self, f"name the token's library with ?module-path= or {_MODULE_VARIABLE}")
@@ -92,9 +102,9 @@ class Pkcs11Key:
             if slot not in module.sessions:
                 module.sessions[slot] = self._log_in(module, token)
             yield module.sessions[slot]
-        except pkcs11.PKCS11Error as error:
+        except pkcs11.PKCS11Error:
             module.started_in = None
-            raise signer_unavailable(self, f"the token's library failed with {error!r}") from error
+            raise
         finally:
             module.lock.release()
 
