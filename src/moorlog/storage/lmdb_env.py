@@ -299,11 +299,17 @@ class Database:
             raise
 
     def _open_tables(self, names: Sequence[str], create: bool) -> None:
-        read_lock = self._take_read_lock()
-        try:
-            tables = {name: self._env.open_db(name.encode(), create=create) for name in names}
-        finally:
-            self._release_read_lock(read_lock)
+        if self.writable:
+            # Without a transaction, py-lmdb waits for one with the interpreter lock held. A thread that is writing
+            # could then never finish.
+            with self._env.begin(write=True) as txn:
+                tables = {name: self._env.open_db(name.encode(), txn, create=create) for name in names}
+        else:
+            read_lock = self._take_read_lock()
+            try:
+                tables = {name: self._env.open_db(name.encode(), create=False) for name in names}
+            finally:
+                self._release_read_lock(read_lock)
         self.tables.update(tables)
 
     def _reconnect(self) -> None:
