@@ -42,6 +42,20 @@ def test_pages_are_those_of_one_plain_sort(tmp_path, monkeypatch, step, words_pe
             assert list(txn.cursor(table)) == list(plain_pages())
 
 
+@pytest.mark.parametrize("bit", [0, 5, 31, 32, 62])
+def test_a_page_whose_segment_is_misnumbered_is_damage_even_with_no_shadow(tmp_path, bit):
+    database = Database.open(tmp_path / "store", ["table"], create=True, durable=False)
+    with closing(database), database.write() as txn:
+        table = database.tables["table"]
+        index = digest_index.DigestIndex(txn, table)
+        index.append(0, COLUMNS[0][:40])
+        ((key, page),) = txn.cursor(table)
+        txn.delete(key, db=table)
+        txn.put((1 << bit).to_bytes(8) + key[8:], page, db=table)
+        with pytest.raises(Damaged):
+            index.append(40, COLUMNS[0][40:50])
+
+
 @pytest.fixture
 def small_bands(monkeypatch):
     """A band has 64 entries, and its 8 rows take 4 appends."""

@@ -85,7 +85,7 @@ class DigestIndex:
         for start, end in zip(starts, ends, strict=True):
             if end <= size:
                 continue  # This segment has no new entry.
-            parts = self._remove_segments_from(start)
+            parts = self._remove_segments_from(start, size)
             words = []
             first_new = max(start, size)
             for column in columns:
@@ -130,16 +130,17 @@ class DigestIndex:
             found = cursor.next()
         return words[bisect_left(words, lowest) : bisect_right(words, highest)]
 
-    def _remove_segments_from(self, start: int) -> list[_Part]:
-        """Remove the segments that a new one at `start` replaces, and return them."""
+    def _remove_segments_from(self, start: int, size: int) -> list[_Part]:
+        """Remove the segments of a log of `size` that a new one at `start` replaces, and return them."""
+        old_starts = {each for each in _segment_starts(size, start) if each >= start}
         words_by_shift: dict[int, array[int]] = defaultdict(lambda: array("Q"))
         shadow_pages = None if self._shadow is None else self._remove_pages_from(self._shadow, start)
         for key, page in self._remove_pages_from(self._table, start):
             differs_from_shadow = shadow_pages is not None and next(shadow_pages, None) != (key, page)
-            shift = int.from_bytes(key[:8]) - start
-            if differs_from_shadow or shift < 0 or len(page) % 8 != 0:
+            old_start = int.from_bytes(key[:8])
+            if differs_from_shadow or old_start not in old_starts or len(page) % 8 != 0:
                 raise _damaged()
-            words_by_shift[shift].frombytes(page)
+            words_by_shift[old_start - start].frombytes(page)
         if shadow_pages is not None and next(shadow_pages, None) is not None:
             raise _damaged()
         return [(words, shift) for shift, words in words_by_shift.items()]
