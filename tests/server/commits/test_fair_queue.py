@@ -96,7 +96,7 @@ def test_a_small_request_joins_the_commit_that_is_being_made_and_ends_it(bench, 
     assert [type(result) for result in bulk.results] == [Accepted] * 60
 
 
-@pytest.mark.parametrize(("count", "in_first_commit"), [(1, 7), (20, 26)])
+@pytest.mark.parametrize(("count", "in_first_commit"), [(1, 7), (20, 18)])
 def test_a_batch_fills_less_of_a_commit_that_a_small_request_waits_for(bench, writer, other, count, in_first_commit):
     bench.send(chain(writer, "bulk", 60))
     bench.send(chain(other, "other", count))

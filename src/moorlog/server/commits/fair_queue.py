@@ -27,7 +27,7 @@ _MAX_LANE_BYTES = 16 << 20
 _TURN_SECONDS = 0.001
 # How long a commit goes on taking entries: with one lane in use, with several, and once a small request waits for it.
 _LONE_COMMIT_SECONDS = 0.1
-_SHARED_COMMIT_SECONDS = 0.015
+_SHARED_COMMIT_SECONDS = 0.01
 _AWAITED_COMMIT_SECONDS = 0.004
 # The log counts as shared for this long after two lanes were last in use.
 _SHARED_SECONDS = 1
