@@ -79,11 +79,15 @@ class Pkcs11Key:
 
         A session can go stale, and SoftHSM can fail while another process logs in. So a failure gets one more try.
         """
-        with suppress(pkcs11.PKCS11Error), self._session() as session:
-            return bytes(action(self._find_key(session, half)))
-        try:
+
+        def attempt() -> bytes:
             with self._session() as session:
                 return bytes(action(self._find_key(session, half)))
+
+        with suppress(pkcs11.PKCS11Error):
+            return attempt()
+        try:
+            return attempt()
         except pkcs11.PKCS11Error as error:
             raise signer_unavailable(self, f"the token's library failed with {error!r}") from error
 

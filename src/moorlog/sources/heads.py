@@ -1,11 +1,11 @@
 """Getting a log's head, and proving that it extends an older one, from moorlog or any other tlog-tiles log."""
 
 import logging
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from moorlog.client.head_cache import HeadCache
+from moorlog.client.head_cache import HeadCache, ProveConsistency
 from moorlog.client.remote import RemoteLog
 from moorlog.client.session import Session
 from moorlog.errors import InputError, MoorlogError, NotFound, Refused, Unavailable
@@ -49,12 +49,7 @@ def compare_with_remembered(location: str, head: Head, retry_for: float, *, may_
     """
     if not is_remote(location):
         return None
-    prove = partial(_prove_growth, location, head, retry_for, may_lag)
-    try:
-        HeadCache(head.policy, head.origin, prove).see(head)
-    except _Behind as behind:
-        return behind.remembered_size
-    return None
+    return _compare(head, partial(_prove_growth, location, head, retry_for, may_lag))
 
 
 def compare_mirror_with_remembered(source: str, directory: Path) -> None:
@@ -75,8 +70,16 @@ def compare_mirror_with_remembered(source: str, directory: Path) -> None:
                 raise _Behind(size)
             return mirror.prove_consistency(old_size, size)
 
-        with suppress(_Behind):
-            HeadCache(head.policy, head.origin, prove).see(head)
+        _compare(head, prove)
+
+
+def _compare(head: Head, prove: ProveConsistency) -> int | None:
+    """Hold a head to the remembered one. Return that one's size if `prove` raises `_Behind`."""
+    try:
+        HeadCache(head.policy, head.origin, prove).see(head)
+    except _Behind as behind:
+        return behind.remembered_size
+    return None
 
 
 class _Behind(Exception):
@@ -98,13 +101,17 @@ def _prove_growth(location: str, shown: Head, retry_for: float, may_lag: bool, o
                     raise _Behind(size) from error
                 raise
     with closing(Tiles(location, retry_for=retry_for)) as tiles:
-        hashes = tiles.hashes(size)
         try:
-            return Frontier.read(hashes, size).prove_consistency(hashes, old_size)
+            return _prove_from_tiles(tiles, old_size, size)
         except (NotFound, Refused, Forbidden) as error:
             if is_beyond_shown:
                 raise _Behind(size) from error
             raise
+
+
+def _prove_from_tiles(tiles: Tiles, old_size: int, size: int) -> list[bytes]:
+    hashes = tiles.hashes(size)
+    return Frontier.read(hashes, size).prove_consistency(hashes, old_size)
 
 
 def _head_of_directory(location: str, policy: Policy | None, since: bytes | None) -> Head:
@@ -149,9 +156,7 @@ class _TileLog:
         return head
 
     def prove_consistency(self, old_size: int, size: int | None) -> list[bytes]:
-        new_size = size or 0
-        hashes = self._tiles.hashes(new_size)
         try:
-            return Frontier.read(hashes, new_size).prove_consistency(hashes, old_size)
+            return _prove_from_tiles(self._tiles, old_size, size or 0)
         except NotFound as error:
             raise Unavailable(f"the log's growth cannot be proved: {error}") from error
