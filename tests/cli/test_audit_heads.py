@@ -109,3 +109,16 @@ def test_a_copy_that_is_behind_is_neither_accused_nor_passed_in_silence(site, lo
     assert json.loads(command(*audit, *policy, "--json").stdout)["uncompared_size"] == seen
     assert "could not be compared" in command(*audit, *policy).stdout
     assert "cannot be compared" in command(*audit, "--trust", "trust", code=3).stderr
+
+
+@pytest.mark.parametrize("first", [["head"], ["audit", "--fresh"]], ids=["head", "audit"])
+def test_a_shorter_fork_is_rejected_by_head_and_doctor(site, log_dir, command, first):  # noqa: F811
+    where = ("--log", site.url, "--policy", log_dir / "policy")
+    fork = shutil.copytree(log_dir, Path("fork").absolute())
+    grow(log_dir, "a", 2)
+    grow(fork, "b", 1)
+    command(*first, *where)
+    site.serve(fork)
+    assert json.loads(command("head", *where, "--json", code=1).stdout)["code"] == "misbehaviour"
+    findings = json.loads(command("doctor", site.url, "--json", code=1).stdout)["findings"]
+    assert "split-view" in [finding["check"] for finding in findings if finding["status"] == "risk"]

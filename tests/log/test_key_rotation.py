@@ -81,7 +81,8 @@ def test_a_witness_goes_on_cosigning_across_a_rotation(command, grow, log_dir, t
         assert "would stop cosigning: w0" in command("rotate", log_dir, "--retire", "--if-ready", code=2).stderr
         witness.kill()
         witness.launch(file.read_text()).ready()
-        assert "cosigning" not in command("rotate", log_dir, "--retire", "--if-ready").stderr
+        only_note = "note: a mirror or client that now rejects the log's heads needs the new line, and a restart\n"
+        assert command("rotate", log_dir, "--retire", "--if-ready").stderr == only_note
         grow()
         assert witness.size(ORIGIN) == 11
 
