@@ -67,9 +67,21 @@ def test_forked_children_and_their_parent_sign_together(device, tmp_path):
     with moorlog.connect(tmp_path / "log") as owner:
         owner.grant(writer.key)
     write("before")
-    children = [multiprocessing.get_context("fork").Process(target=write, args=[name]) for name in "ab"]
+    forking = multiprocessing.get_context("fork")
+    logging_in = forking.Lock()
+    all_logged_in = forking.Barrier(3)
+
+    def log_in_and_write(run_id):
+        # SoftHSM can fail to read its token while another process logs in.
+        with logging_in:
+            writer.sign(b"the first signature after a fork logs in")
+        all_logged_in.wait(60)
+        write(run_id)
+
+    children = [forking.Process(target=log_in_and_write, args=[name]) for name in "ab"]
     for child in children:
         child.start()
+    all_logged_in.wait(60)
     with ThreadPoolExecutor() as threads:
         list(threads.map(write, "cd"))
     for child in children:
